@@ -25,26 +25,6 @@ type Command struct {
 	code   int
 }
 
-// order is a message to the guard. The first one starts the command.
-type order struct {
-	Env    []string
-	Grace  time.Duration
-	KillAt time.Duration // by the machine's clock; 0 changes nothing
-	Signal syscall.Signal
-	Stop   bool
-}
-
-// machineClock is a monotonic clock that two processes share.
-func machineClock() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
-	return time.Duration(now.Nano())
-}
-
-func byMachineClock(t time.Time) time.Duration {
-	return machineClock() + max(time.Until(t), 0)
-}
-
 func endingSignals() []os.Signal {
 	return []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2}
 }
@@ -140,11 +120,4 @@ func inForeground() bool {
 	defer terminal.Close()
 	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
 	return err == nil && group == syscall.Getpgrp()
-}
-
-func exitCode(status syscall.WaitStatus) int {
-	if status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return status.ExitStatus()
 }
