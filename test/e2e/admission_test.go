@@ -69,23 +69,23 @@ func TestPodThatCouldNotWorkIsRefusedWithTheFix(t *testing.T) {
 		change      func(*corev1.PodSpec)
 		fix         string
 	}{
-		{asking("k", "wait_timeout", "1m"), nil, "write dlock.io/wait-timeout"},
+		{rig.Asking("k", "wait_timeout", "1m"), nil, "write dlock.io/wait-timeout"},
 		{map[string]string{"DLock.io/lock": "k"}, nil, "write dlock.io/lock"},
 		{map[string]string{"dlock.io/backend": "default"}, nil, "dlock.io/lock is missing"},
 		{nil, func(spec *corev1.PodSpec) {
 			spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: v1alpha1.SchedulingGate}}
 		}, "dlock.io/lock is missing"},
-		{asking(""), nil, "name a key"},
-		{asking("k", "ttl", "1m"), nil, "use dlock.io/max-hold"},
-		{asking("k", "max-hold", "7d"), nil, "168h for 7 days"},
-		{asking("k"), func(spec *corev1.PodSpec) { spec.NodeName = "node" }, "use a nodeSelector"},
-		{asking("k", "if-busy", "Skip"), always, "Skip is for a pod that runs to an end"},
-		{asking("k", "once", "x"), always, "dlock.io/once is for a pod that runs to an end"},
-		{asking("k", "wait-timeout", "1m"), always, "or use a Job"},
-		{asking("k", "release-on", "Initialized"), nil, "has no init container"},
-		{asking("k", "release-on", "Ready"), nil, "add a readinessProbe"},
-		{asking("k", "release-on", "container/mian"), nil, "use one of main"},
-		{asking("k", "once-per", "Schedule"), nil, "is for the pods of a CronJob"},
+		{rig.Asking(""), nil, "name a key"},
+		{rig.Asking("k", "ttl", "1m"), nil, "use dlock.io/max-hold"},
+		{rig.Asking("k", "max-hold", "7d"), nil, "168h for 7 days"},
+		{rig.Asking("k"), func(spec *corev1.PodSpec) { spec.NodeName = "node" }, "use a nodeSelector"},
+		{rig.Asking("k", "if-busy", "Skip"), always, "Skip is for a pod that runs to an end"},
+		{rig.Asking("k", "once", "x"), always, "dlock.io/once is for a pod that runs to an end"},
+		{rig.Asking("k", "wait-timeout", "1m"), always, "or use a Job"},
+		{rig.Asking("k", "release-on", "Initialized"), nil, "has no init container"},
+		{rig.Asking("k", "release-on", "Ready"), nil, "add a readinessProbe"},
+		{rig.Asking("k", "release-on", "container/mian"), nil, "use one of main"},
+		{rig.Asking("k", "once-per", "Schedule"), nil, "is for the pods of a CronJob"},
 	} {
 		pod := rig.NewPod("", "", test.annotations)
 		if test.change != nil {
@@ -95,12 +95,12 @@ func TestPodThatCouldNotWorkIsRefusedWithTheFix(t *testing.T) {
 	}
 
 	plain := s.Pod("plain", nil)
-	s.refused(s.annotateAs(s.User, plain, asking("k", "max-hold", "1m")), "never ends a pod that was annotated after its creation")
-	s.refused(s.annotateAs(s.User, plain, asking("k", "if-busy", "Skip")), "never ends a pod that was annotated after its creation")
+	s.refused(s.annotateAs(s.User, plain, rig.Asking("k", "max-hold", "1m")), "never ends a pod that was annotated after its creation")
+	s.refused(s.annotateAs(s.User, plain, rig.Asking("k", "if-busy", "Skip")), "never ends a pod that was annotated after its creation")
 	s.refused(s.annotateAs(s.User, plain, map[string]string{"dlock.io/lok": "k"}), "use one of")
 
-	gated := s.Pod("gated", asking("k"))
-	for _, edit := range []map[string]string{asking("-"), asking("other"), asking("k", "release-on", "container/main")} {
+	gated := s.Pod("gated", rig.Asking("k"))
+	for _, edit := range []map[string]string{rig.Asking("-"), rig.Asking("other"), rig.Asking("k", "release-on", "container/main")} {
 		s.refused(s.annotateAs(s.User, gated, edit), "delete the pod, and create it as you want it")
 	}
 	s.Must(s.annotateAs(s.User, gated, map[string]string{"team": "payments"}))
@@ -108,22 +108,22 @@ func TestPodThatCouldNotWorkIsRefusedWithTheFix(t *testing.T) {
 
 func TestWorkloadIsCheckedWhenApplied(t *testing.T) {
 	s := newPodScene(t)
-	for _, workload := range everyWorkload(asking("k")) {
+	for _, workload := range everyWorkload(rig.Asking("k")) {
 		s.Must(s.try(workload))
 	}
-	for _, workload := range everyWorkload(asking("k", "mode", "read")) {
+	for _, workload := range everyWorkload(rig.Asking("k", "mode", "read")) {
 		s.refused(s.try(workload), "write Exclusive or Shared")
 	}
 	for _, workload := range everyWorkload(nil) {
-		workload.SetAnnotations(asking("k"))
+		workload.SetAnnotations(rig.Asking("k"))
 		s.refused(s.try(workload), "spec.template.metadata.annotations")
 	}
-	s.refused(s.try(cronJobWith(nil, func(job *batchv1.JobTemplateSpec) { job.Annotations = asking("k") })),
+	s.refused(s.try(cronJobWith(nil, func(job *batchv1.JobTemplateSpec) { job.Annotations = rig.Asking("k") })),
 		"move it to spec.jobTemplate.spec.template.metadata.annotations")
-	s.refused(s.try(cronJobWith(asking("k", "tokens", "k=1"))), "only dlock writes dlock.io/tokens")
-	s.refused(s.try(cronJobWith(asking("k"), func(job *batchv1.JobTemplateSpec) { job.Spec.Template.Spec.NodeName = "node" })), "use a nodeSelector")
+	s.refused(s.try(cronJobWith(rig.Asking("k", "tokens", "k=1"))), "only dlock writes dlock.io/tokens")
+	s.refused(s.try(cronJobWith(rig.Asking("k"), func(job *batchv1.JobTemplateSpec) { job.Spec.Template.Spec.NodeName = "node" })), "use a nodeSelector")
 
-	scheduled := asking("k", "once-per", "Schedule")
+	scheduled := rig.Asking("k", "once-per", "Schedule")
 	s.Must(s.try(cronJobWith(scheduled)))
 	s.refused(s.try(cronJobWith(scheduled, func(job *batchv1.JobTemplateSpec) { job.Spec.Completions = new(int32(3)) })), "completionMode: Indexed")
 	s.refused(s.try(&batchv1.Job{Spec: cronJobWith(scheduled).Spec.JobTemplate.Spec}), "is for the pods of a CronJob")
@@ -131,8 +131,8 @@ func TestWorkloadIsCheckedWhenApplied(t *testing.T) {
 	live := deploymentWith(nil, 1)
 	live.Name = "live"
 	s.Create(live)
-	s.refused(s.annotateAs(s.User, live, asking("k")), "locks nothing on the Deployment itself")
-	s.refused(s.editAs(s.User, live, func(d client.Object) { d.(*appsv1.Deployment).Spec.Template.Annotations = asking("k") }), "Recreate")
+	s.refused(s.annotateAs(s.User, live, rig.Asking("k")), "locks nothing on the Deployment itself")
+	s.refused(s.editAs(s.User, live, func(d client.Object) { d.(*appsv1.Deployment).Spec.Template.Annotations = rig.Asking("k") }), "Recreate")
 }
 
 func TestRolloutThatCouldNeverFinishIsRefused(t *testing.T) {
@@ -144,19 +144,19 @@ func TestRolloutThatCouldNeverFinishIsRefused(t *testing.T) {
 	migrates := func(spec *appsv1.DeploymentSpec) {
 		spec.Template.Spec.InitContainers = []corev1.Container{{Name: "migrate", Image: "busybox"}}
 	}
-	s.refused(s.try(deploymentWith(asking("k"), 1)), "Recreate")
-	s.refused(s.try(deploymentWith(asking("k", "max-holders", "3"), 3)), "Recreate")
-	s.refused(s.try(deploymentWith(asking("k"), 3)), "dlock.io/release-on")
-	s.refused(s.try(deploymentWith(asking("k"), 2, oneDown)), "dlock.io/release-on")
+	s.refused(s.try(deploymentWith(rig.Asking("k"), 1)), "Recreate")
+	s.refused(s.try(deploymentWith(rig.Asking("k", "max-holders", "3"), 3)), "Recreate")
+	s.refused(s.try(deploymentWith(rig.Asking("k"), 3)), "dlock.io/release-on")
+	s.refused(s.try(deploymentWith(rig.Asking("k"), 2, oneDown)), "dlock.io/release-on")
 	for _, sound := range []*appsv1.Deployment{
-		deploymentWith(asking("k"), 1, recreate),
-		deploymentWith(asking("k"), 2, recreate),
-		deploymentWith(asking("k"), 1, oneDown),
-		deploymentWith(asking("k"), 0),
-		deploymentWith(asking("k", "max-holders", "3"), 2),
-		deploymentWith(asking("k", "max-holders", "4"), 4),
-		deploymentWith(asking("k", "mode", "Shared"), 5),
-		deploymentWith(asking("k", "release-on", "Initialized"), 5, migrates),
+		deploymentWith(rig.Asking("k"), 1, recreate),
+		deploymentWith(rig.Asking("k"), 2, recreate),
+		deploymentWith(rig.Asking("k"), 1, oneDown),
+		deploymentWith(rig.Asking("k"), 0),
+		deploymentWith(rig.Asking("k", "max-holders", "3"), 2),
+		deploymentWith(rig.Asking("k", "max-holders", "4"), 4),
+		deploymentWith(rig.Asking("k", "mode", "Shared"), 5),
+		deploymentWith(rig.Asking("k", "release-on", "Initialized"), 5, migrates),
 	} {
 		s.Must(s.try(sound))
 	}
@@ -183,8 +183,8 @@ func TestOnlyRequestsForLocksNeedTheOperator(t *testing.T) {
 	ana, err := dead.As(s.Context(), "ana", s.Namespace, "edit")
 	s.Must(err)
 	const down = "failed calling webhook"
-	s.Eventually(func() error { return mentions(fmt.Sprint(s.try(rig.NewPod("", "", asking("k")))), down) })
-	s.refused(s.try(cronJobWith(asking("k"))), down)
+	s.Eventually(func() error { return mentions(fmt.Sprint(s.try(rig.NewPod("", "", rig.Asking("k")))), down) })
+	s.refused(s.try(cronJobWith(rig.Asking("k"))), down)
 	s.refused(s.try(&v1alpha1.DistributedLock{Spec: v1alpha1.DistributedLockSpec{Key: "k"}}), down)
 
 	s.Must(s.annotateAs(ana, s.Pod("plain", nil), map[string]string{"team": "payments"}))
@@ -202,11 +202,11 @@ func TestOnlyRequestsForLocksNeedTheOperator(t *testing.T) {
 
 	// What Kubernetes' controllers do to a pod and a ReplicaSet that ask for a lock.
 	pod := s.Pod("locked", nil, func(p *corev1.Pod) { p.Finalizers = []string{batchv1.JobTrackingFinalizer} })
-	s.Must(s.annotateAs(dead.OperatorUser, pod, asking("k", "gated", "true", "tokens", "k=1")))
+	s.Must(s.annotateAs(dead.OperatorUser, pod, rig.Asking("k", "gated", "true", "tokens", "k=1")))
 	s.Delete(pod)
 	s.Patch(pod, func() { pod.Finalizers = nil })
 	s.AwaitGone(pod)
-	replicas := everyWorkload(asking("k"))[3]
+	replicas := everyWorkload(rig.Asking("k"))[3]
 	replicas.SetOwnerReferences(ownedBy("apps/v1", "Deployment", "web"))
 	s.Must(s.try(replicas))
 }

@@ -28,7 +28,7 @@ func TestClientsOutliveTheOperatorAndUninstallFinishesItsRemoval(t *testing.T) {
 		s.Must(client.IgnoreAlreadyExists(c.Client.Create(s.Context(), object)))
 	}
 
-	asks := map[string]string{v1alpha1.AnnotationLock: "a"}
+	asks := rig.Asking("a")
 	ended := doomed.Pod("holder", asks)
 	doomed.Run(ended, doomed.Node())
 	s.Run(s.Pod("holder", asks), s.Node())

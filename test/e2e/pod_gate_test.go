@@ -21,11 +21,11 @@ import (
 func TestWaitingPodShowsItsKeyAndTheHolder(t *testing.T) {
 	s := newPodScene(t)
 	node := s.Node()
-	first := s.Pod("first", asking("orders-db"))
+	first := s.Pod("first", rig.Asking("orders-db"))
 	s.Run(first, node)
-	second := s.Pod("second", asking("orders-db"))
+	second := s.Pod("second", rig.Asking("orders-db"))
 	s.awaitKey(second, "orders-db", v1alpha1.Waiting)
-	third := s.Pod("third", asking("orders-db"))
+	third := s.Pod("third", rig.Asking("orders-db"))
 	heldBy := func(holder string) {
 		s.awaitPod(third, "told of "+holder, func(p *corev1.Pod) bool { return strings.Contains(p.Status.Message, "held by "+holder) })
 	}
@@ -48,7 +48,7 @@ func TestWaitingPodShowsItsKeyAndTheHolder(t *testing.T) {
 func TestPodTakesItsKeysOneByOneInSortedOrder(t *testing.T) {
 	s := newPodScene(t)
 	blocker := s.hold("b")
-	pod := s.Pod("pod", asking("c, a,\nb"))
+	pod := s.Pod("pod", rig.Asking("c, a,\nb"))
 	a := s.awaitKey(pod, "a", v1alpha1.Held)
 	s.awaitKey(pod, "b", v1alpha1.Waiting, v1alpha1.ReasonQueued)
 	s.awaitPod(pod, "waiting for b", func(p *corev1.Pod) bool { return p.Status.Reason == "WaitingFor:b" && request.HasGate(p) })
@@ -69,7 +69,7 @@ func TestPodsClaimHasItsOptionsAndNothingElseOfIt(t *testing.T) {
 	s := newPodScene(t)
 	ana, err := cluster.As(s.Context(), "ana", s.Namespace, "edit")
 	s.Must(err)
-	pod := rig.NewPod(s.Namespace, "pod", asking("k", "mode", "shared", "max-holders", "3", "priority", "7",
+	pod := rig.NewPod(s.Namespace, "pod", rig.Asking("k", "mode", "shared", "max-holders", "3", "priority", "7",
 		"description", "schema change", "wait-timeout", "10m", "max-hold", "1h", "requested-by", "somebody-else"))
 	pod.Labels = map[string]string{"app.kubernetes.io/instance": "shop"}
 	pod.Annotations["argocd.argoproj.io/tracking-id"] = "shop:/Pod:shop/pod"
@@ -91,7 +91,7 @@ func TestPodsClaimHasItsOptionsAndNothingElseOfIt(t *testing.T) {
 func TestLiftingTheGateChangesNothingElseAndARefusalShowsOnThePod(t *testing.T) {
 	s := newPodScene(t)
 	blocker := s.hold("k")
-	pod := s.Pod("pod", asking("k"), func(p *corev1.Pod) {
+	pod := s.Pod("pod", rig.Asking("k"), func(p *corev1.Pod) {
 		p.Labels = map[string]string{"frozen": s.Namespace}
 		p.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/quota"}}
 		p.Spec.Tolerations = []corev1.Toleration{{Key: "spot", Operator: corev1.TolerationOpExists}}
@@ -147,7 +147,7 @@ func TestPodThatEndsBetweenTwoKeysFreesTheFirst(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newPodScene(t)
 			blocker := s.hold("b")
-			pod := s.Pod("pod", asking("a,b"), func(p *corev1.Pod) { p.Finalizers = []string{"batch.kubernetes.io/job-tracking"} })
+			pod := s.Pod("pod", rig.Asking("a,b"), func(p *corev1.Pod) { p.Finalizers = []string{"batch.kubernetes.io/job-tracking"} })
 			s.awaitKey(pod, "b", v1alpha1.Waiting)
 
 			end(s, pod)
@@ -165,7 +165,7 @@ func TestPodThatEndsBetweenTwoKeysFreesTheFirst(t *testing.T) {
 func TestPodAsksAgainWhenItsWaitingClaimIsDeleted(t *testing.T) {
 	s := newPodScene(t)
 	blocker := s.hold("k")
-	pod := s.Pod("pod", asking("k"))
+	pod := s.Pod("pod", rig.Asking("k"))
 	s.Delete(s.awaitKey(pod, "k", v1alpha1.Waiting))
 	s.Delete(blocker)
 	s.Must(s.AwaitUngated(s.Context(), pod))
@@ -177,7 +177,7 @@ func TestRestoredPodWaitsAgain(t *testing.T) {
 	for _, withStatus := range []bool{false, true} {
 		t.Run(fmt.Sprint("with status ", withStatus), func(t *testing.T) {
 			s := newPodScene(t)
-			original := s.Pod("pod", asking("k", "max-hold", "1h"))
+			original := s.Pod("pod", rig.Asking("k", "max-hold", "1h"))
 			s.Run(original, s.Node())
 			old := s.awaitKey(original, "k", v1alpha1.Held)
 			pod, claim := original.DeepCopy(), old.DeepCopy()

@@ -18,15 +18,15 @@ func isTerminating(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
 
 func TestSkipEndsAPodOnlyIfItsKeyIsTaken(t *testing.T) {
 	s := newPodScene(t)
-	s.Run(s.Pod("first", asking("b", "if-busy", "Skip")), s.Node())
-	skipped := s.Pod("second", asking("a,b", "if-busy", "skip"))
+	s.Run(s.Pod("first", rig.Asking("b", "if-busy", "Skip")), s.Node())
+	skipped := s.Pod("second", rig.Asking("a,b", "if-busy", "skip"))
 	s.awaitUnrun(skipped, corev1.PodSucceeded, "LockSkipped")
 	s.Must(mentions(s.MustKubectl("", "get", "pod", "second"), "LockSkipped"))
 	s.hold("a")
 
 	var stranded []*corev1.Pod
 	for _, name := range []string{"third", "fourth"} {
-		stranded = append(stranded, s.Pod(name, asking("b", "if-busy", "Skip", "backend", "missing")))
+		stranded = append(stranded, s.Pod(name, rig.Asking("b", "if-busy", "Skip", "backend", "missing")))
 	}
 	for _, pod := range stranded {
 		s.awaitPod(pod, "waiting for its backend", func(p *corev1.Pod) bool {
@@ -38,21 +38,21 @@ func TestSkipEndsAPodOnlyIfItsKeyIsTaken(t *testing.T) {
 func TestPodThatTimesOutFailsWithoutRunning(t *testing.T) {
 	s := newPodScene(t)
 	s.hold("b")
-	patient, hasty := s.Pod("patient", asking("a,b", "wait-timeout", "2s")), s.Pod("hasty", asking("b", "wait-timeout", "0s"))
+	patient, hasty := s.Pod("patient", rig.Asking("a,b", "wait-timeout", "2s")), s.Pod("hasty", rig.Asking("b", "wait-timeout", "0s"))
 	s.awaitUnrun(hasty, corev1.PodFailed, "LockTimedOut")
 	s.awaitUnrun(patient, corev1.PodFailed, "LockTimedOut")
 	s.awaitEvent(patient, `dlock did not run the pod: the claim on "b"`)
 	s.Must(mentions(s.MustKubectl("", "get", "pod", "patient"), "LockTimedOut"))
 	s.hold("a")
-	s.Must(s.AwaitUngated(s.Context(), s.Pod("lucky", asking("free", "wait-timeout", "0s"))))
+	s.Must(s.AwaitUngated(s.Context(), s.Pod("lucky", rig.Asking("free", "wait-timeout", "0s"))))
 }
 
 func TestMaxHoldStopsThePodBeforeTheLockMovesOn(t *testing.T) {
 	s := newPodScene(t)
-	unbound := s.Pod("unbound", asking("other", "max-hold", "1s"), func(p *corev1.Pod) { p.Finalizers = []string{batchv1.JobTrackingFinalizer} })
+	unbound := s.Pod("unbound", rig.Asking("other", "max-hold", "1s"), func(p *corev1.Pod) { p.Finalizers = []string{batchv1.JobTrackingFinalizer} })
 	s.awaitPod(unbound, "stopped", func(p *corev1.Pod) bool { return isTerminating(p) || p.Status.Reason == "LockExpired" })
 
-	pod := s.Pod("pod", asking("k", "max-hold", "1h"))
+	pod := s.Pod("pod", rig.Asking("k", "max-hold", "1h"))
 	s.Run(pod, s.Node())
 	s.Claim("next", v1alpha1.DistributedLockSpec{Key: "k"})
 	// A short max-hold from the start would race with the pod's binding.
@@ -73,7 +73,7 @@ func TestRejectedPodFailsUnlessItWouldBeReplacedWithoutEnd(t *testing.T) {
 	t.Cleanup(store.Stop)
 	spec := rig.RedisSpec(store.Addresses()...)
 	spec.Redis.Topology = v1alpha1.RedisRedlock
-	shared := asking("k", "backend", s.Backend(spec), "mode", "Shared")
+	shared := rig.Asking("k", "backend", s.Backend(spec), "mode", "Shared")
 
 	s.awaitUnrun(s.Pod("bare", shared), corev1.PodFailed, "LockRejected")
 	s.awaitUnrun(s.Pod("replica", shared, func(p *corev1.Pod) {
@@ -95,7 +95,7 @@ func TestStuckPodMakesWayForAWaiter(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newPodScene(t)
-			pod := s.Pod("pod", asking("k"), func(p *corev1.Pod) {
+			pod := s.Pod("pod", rig.Asking("k"), func(p *corev1.Pod) {
 				if p.Spec.RestartPolicy = corev1.RestartPolicyAlways; test.owned {
 					p.OwnerReferences = ownedBy("apps/v1", "ReplicaSet", "web")
 				}
@@ -137,7 +137,7 @@ func TestPodReleasesAtThePointThatItChose(t *testing.T) {
 	} {
 		t.Run(point, func(t *testing.T) {
 			s := newPodScene(t)
-			pod := s.Pod("pod", asking("k", "release-on", point), func(p *corev1.Pod) {
+			pod := s.Pod("pod", rig.Asking("k", "release-on", point), func(p *corev1.Pod) {
 				p.Spec.InitContainers = []corev1.Container{{Name: "init", Image: "busybox"}}
 				p.Spec.Containers[0].ReadinessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}}
 			})
@@ -161,7 +161,7 @@ func TestPodReleasesAtThePointThatItChose(t *testing.T) {
 
 func TestOnceRunsAPodUntilItHasSucceeded(t *testing.T) {
 	s := newPodScene(t)
-	node, annotations := s.Node(), asking("k", "once", "order-1042")
+	node, annotations := s.Node(), rig.Asking("k", "once", "order-1042")
 	failure := s.Pod("failure", annotations)
 	s.Run(failure, node)
 	retry := s.Pod("retry", annotations)
@@ -170,7 +170,7 @@ func TestOnceRunsAPodUntilItHasSucceeded(t *testing.T) {
 	again := s.Pod("again", annotations)
 	s.Finish(retry, 0)
 	s.awaitUnrun(again, corev1.PodSucceeded, "LockDuplicate")
-	s.Run(s.Pod("other", asking("k", "once", "order-1043")), node)
+	s.Run(s.Pod("other", rig.Asking("k", "once", "order-1043")), node)
 }
 
 func TestDuplicatePodFailsIfNobodyKnowsHowTheFirstRunDid(t *testing.T) {
@@ -178,7 +178,7 @@ func TestDuplicatePodFailsIfNobodyKnowsHowTheFirstRunDid(t *testing.T) {
 	first := s.Claim("first", v1alpha1.DistributedLockSpec{Key: "k", Once: &v1alpha1.Once{ID: "order-1042"}})
 	s.Await("first", v1alpha1.Held)
 	s.Delete(first)
-	s.awaitUnrun(s.Pod("pod", asking("k", "once", "order-1042")), corev1.PodFailed, "LockDuplicate")
+	s.awaitUnrun(s.Pod("pod", rig.Asking("k", "once", "order-1042")), corev1.PodFailed, "LockDuplicate")
 }
 
 func TestOncePerScheduleRunsEachScheduledPodOnce(t *testing.T) {
@@ -192,7 +192,7 @@ func TestOncePerScheduleRunsEachScheduledPodOnce(t *testing.T) {
 			job.Annotations = map[string]string{batchv1.CronJobScheduledTimestampAnnotation: scheduled}
 		}
 		s.Create(job)
-		return s.Pod(name, asking("k", "once-per", "Schedule"), func(p *corev1.Pod) {
+		return s.Pod(name, rig.Asking("k", "once-per", "Schedule"), func(p *corev1.Pod) {
 			if p.OwnerReferences = ownedBy("batch/v1", "Job", name); index != "" {
 				p.Annotations[batchv1.JobCompletionIndexAnnotation] = index
 			}
@@ -212,6 +212,6 @@ func TestOncePerScheduleRunsEachScheduledPodOnce(t *testing.T) {
 	run(podOf("by-hand-again", "report", "", ""))
 	s.awaitUnrun(podOf("other-time-zone", "report", "2027-01-04T13:00:00+01:00", ""), corev1.PodSucceeded, "LockDuplicate")
 
-	orphan := s.Pod("orphan", asking("k", "once-per", "Schedule"), func(p *corev1.Pod) { p.OwnerReferences = ownedBy("batch/v1", "Job", "gone") })
+	orphan := s.Pod("orphan", rig.Asking("k", "once-per", "Schedule"), func(p *corev1.Pod) { p.OwnerReferences = ownedBy("batch/v1", "Job", "gone") })
 	s.awaitEvent(orphan, "the pod's Job, which is gone")
 }

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
+	"github.com/dlock-io/dlock/test/rig"
 )
 
 // runningPod starts a plain pod and then annotates it.
@@ -20,10 +21,10 @@ func (s podScene) runningPod(annotations map[string]string) *corev1.Pod {
 func TestRunningPodAsksAndReleasesByAnnotation(t *testing.T) {
 	s := newPodScene(t)
 	blocker := s.hold("k")
-	pod := s.runningPod(asking("k", "priority", "1"))
+	pod := s.runningPod(rig.Asking("k", "priority", "1"))
 	s.awaitEvent(pod, `waiting for the lock "k", held by hold-k`)
-	s.refused(s.annotateAs(s.User, pod, asking("other")), "remove dlock.io/lock, which releases")
-	s.refused(s.annotateAs(s.User, pod, asking("k", "priority", "-")), "dlock.io/priority cannot change")
+	s.refused(s.annotateAs(s.User, pod, rig.Asking("other")), "remove dlock.io/lock, which releases")
+	s.refused(s.annotateAs(s.User, pod, rig.Asking("k", "priority", "-")), "dlock.io/priority cannot change")
 
 	s.Delete(blocker)
 	first := s.awaitKey(pod, "k", v1alpha1.Held)
@@ -32,8 +33,8 @@ func TestRunningPodAsksAndReleasesByAnnotation(t *testing.T) {
 		t.Error("the claim could get the pod deleted")
 	}
 
-	s.Must(s.annotateAs(s.User, pod, asking("-")))
-	s.Must(s.annotateAs(s.User, pod, asking("k")))
+	s.Must(s.annotateAs(s.User, pod, rig.Asking("-")))
+	s.Must(s.annotateAs(s.User, pod, rig.Asking("k")))
 	s.AwaitGone(first.DeepCopy())
 	second := s.awaitKey(pod, "k", v1alpha1.Held)
 	s.awaitTokens(pod, second)
@@ -41,7 +42,7 @@ func TestRunningPodAsksAndReleasesByAnnotation(t *testing.T) {
 		t.Errorf("the token %d is not above %d", second.Status.FencingToken, first.Status.FencingToken)
 	}
 
-	s.Must(s.annotateAs(s.User, pod, asking("-")))
+	s.Must(s.annotateAs(s.User, pod, rig.Asking("-")))
 	s.hold("k")
 	s.awaitPod(pod, "rid of its tokens", func(p *corev1.Pod) bool { return len(p.Annotations) == 1 })
 }
@@ -56,7 +57,7 @@ func TestRunningPodLearnsOfALossAndIsNotStopped(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newPodScene(t)
-			pod := s.runningPod(asking("a,b"))
+			pod := s.runningPod(rig.Asking("a,b"))
 			a, b := s.awaitKey(pod, "a", v1alpha1.Held), s.awaitKey(pod, "b", v1alpha1.Held)
 			s.awaitTokens(pod, a, b)
 
@@ -66,7 +67,7 @@ func TestRunningPodLearnsOfALossAndIsNotStopped(t *testing.T) {
 			s.hold("a")
 			s.Await(b.Name, v1alpha1.Held)
 
-			s.Must(s.annotateAs(s.User, pod, asking("-")))
+			s.Must(s.annotateAs(s.User, pod, rig.Asking("-")))
 			s.hold("b")
 			s.awaitPod(pod, "running", func(p *corev1.Pod) bool { return !isTerminating(p) && p.Status.Phase == corev1.PodRunning })
 		})
@@ -76,7 +77,7 @@ func TestRunningPodLearnsOfALossAndIsNotStopped(t *testing.T) {
 func TestRunningPodThatTimesOutFreesItsOtherKeys(t *testing.T) {
 	s := newPodScene(t)
 	s.hold("b")
-	pod := s.runningPod(asking("a,b", "wait-timeout", "0s"))
+	pod := s.runningPod(rig.Asking("a,b", "wait-timeout", "0s"))
 	s.awaitTokens(pod)
 	s.awaitEvent(pod, "to ask again, remove dlock.io/lock")
 	s.hold("a")

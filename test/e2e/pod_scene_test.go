@@ -24,14 +24,7 @@ func newPodScene(t *testing.T) podScene {
 	return podScene{cluster.Scene(t)}
 }
 
-// asking returns the annotations that ask for keys, with options as name, value, name, value.
-func asking(keys string, options ...string) map[string]string {
-	annotations := map[string]string{v1alpha1.AnnotationLock: keys}
-	for pair := range slices.Chunk(options, 2) {
-		annotations[v1alpha1.AnnotationPrefix+pair[0]] = pair[1]
-	}
-	return annotations
-}
+var asking = rig.Asking
 
 func ownedBy(apiVersion, kind, name string) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: name, UID: "owner", Controller: new(true)}}

@@ -95,7 +95,7 @@ func TestSampleThatIsMistypedNeverRunsUnlocked(t *testing.T) {
 		s.refused(err, "name a key")
 	}
 	// Beside the annotation, such a label is only a label.
-	s.Pod("labelled", asking("café"), func(pod *corev1.Pod) { pod.Labels = asking("yes") })
+	s.Pod("labelled", rig.Asking("café"), func(pod *corev1.Pod) { pod.Labels = rig.Asking("yes") })
 }
 
 func TestSampleBackendsLogInAndGrant(t *testing.T) {

@@ -36,7 +36,7 @@ func TestTenantCannotForgeATokenOrOpenTheirGate(t *testing.T) {
 	s := newPodScene(t)
 	ana := s.tenant("ana", "edit")
 	s.hold("k")
-	pod := rig.NewPod(s.Namespace, "pod", asking("k", "token", "9", "tokens", "k=9"))
+	pod := rig.NewPod(s.Namespace, "pod", rig.Asking("k", "token", "9", "tokens", "k=9"))
 	pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: v1alpha1.EnvToken, Value: "9"}}
 	s.Must(ana.Client.Create(s.Context(), pod))
 	if env := pod.Spec.Containers[0].Env; len(pod.Annotations) != 3 || len(env) != 2 || env[0].Value != "" || !request.HasGate(pod) {
@@ -67,7 +67,7 @@ func TestTenantCannotBlockAnotherNamespacesKey(t *testing.T) {
 	s.Await("prefixed", v1alpha1.Held)
 	other.hold("k")
 
-	s.refused(ana.Client.Create(s.Context(), rig.NewPod(other.Namespace, "pod", asking("k"))), "forbidden")
+	s.refused(ana.Client.Create(s.Context(), rig.NewPod(other.Namespace, "pod", rig.Asking("k"))), "forbidden")
 	s.refused(ana.Client.Create(s.Context(), &v1alpha1.DistributedLock{ObjectMeta: metav1.ObjectMeta{Namespace: other.Namespace, Name: "c"}}), "forbidden")
 	s.refused(ana.Client.Create(s.Context(), &v1alpha1.LockBackend{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: rig.KubernetesSpec()}), "forbidden")
 }
@@ -102,7 +102,7 @@ func TestNobodyForgesWhoAskedOrWhoBroke(t *testing.T) {
 func TestOnlyAUserWhoMayDeleteAGatedPodCanStopIt(t *testing.T) {
 	s := newPodScene(t)
 	ana, bo := s.tenant("ana", "edit"), s.tenant("bo", "dlock-edit") // bo may do anything to claims, and nothing to pods
-	pod := s.Pod("pod", asking("k"))
+	pod := s.Pod("pod", rig.Asking("k"))
 	s.Run(pod, s.Node())
 	claim := s.awaitKey(pod, "k", v1alpha1.Held)
 	editSpec := func(edit func(*v1alpha1.DistributedLockSpec)) error {
@@ -155,7 +155,7 @@ func TestPodAnnotatedLaterCannotBeMarkedAsGated(t *testing.T) {
 	s := newPodScene(t)
 	pod := s.Pod("pod", nil)
 	s.Run(pod, s.Node())
-	s.Must(s.annotateAs(s.tenant("ana", "edit"), pod, asking("k", "gated", "true", "requested-by", "bo")))
+	s.Must(s.annotateAs(s.tenant("ana", "edit"), pod, rig.Asking("k", "gated", "true", "requested-by", "bo")))
 	claim := s.awaitKey(pod, "k", v1alpha1.Held)
 	if by := claim.Annotations[v1alpha1.AnnotationRequestedBy]; claim.Gated() || by != "ana" {
 		t.Errorf("the claim has the annotations %v", claim.Annotations)

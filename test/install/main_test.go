@@ -12,8 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/dlock-io/dlock/api/v1alpha1"
 	"github.com/dlock-io/dlock/test/node"
+	"github.com/dlock-io/dlock/test/rig"
 )
 
 var cluster *node.Cluster
@@ -43,7 +43,7 @@ func timeInstall(t *testing.T, install func(context.Context) error) {
 // keeps answering, and that a holder and a waiter see nothing of it.
 func testUpgrade(t *testing.T, namespace, backend string, upgrade func(context.Context) error) {
 	s := cluster.Scene(t)
-	asks := map[string]string{v1alpha1.AnnotationLock: "orders-db", v1alpha1.AnnotationBackend: backend}
+	asks := rig.Asking("orders-db", "backend", backend)
 	s.Pod("holder", asks, node.Work{})
 	s.AwaitStarted(1)
 	s.Pod("waiter", asks, node.Work{For: 100 * time.Millisecond})

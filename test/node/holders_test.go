@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/test/node"
+	"github.com/dlock-io/dlock/test/rig"
 )
 
 func TestLockMovesOnOnlyWhenItsHolderHasStopped(t *testing.T) {
@@ -30,12 +31,12 @@ func TestLockMovesOnOnlyWhenItsHolderHasStopped(t *testing.T) {
 			t.Parallel()
 			s := cluster.Scene(t)
 			// It works on after SIGTERM, for longer than the next pod takes to start.
-			holder := s.Pod("holder", asking("k"), node.Work{Linger: 4 * time.Second}, func(pod *corev1.Pod) {
+			holder := s.Pod("holder", rig.Asking("k"), node.Work{Linger: 4 * time.Second}, func(pod *corev1.Pod) {
 				pod.Spec.TerminationGracePeriodSeconds = new(int64(6))
 				pod.Spec.ShareProcessNamespace = new(true) // as process 1, it could not be killed from inside
 			})
 			s.AwaitStarted(1)
-			next := s.Pod("next", asking("k"), node.Work{For: time.Second})
+			next := s.Pod("next", rig.Asking("k"), node.Work{For: time.Second})
 			end(s, holder)
 
 			runs := s.AwaitRuns(func(runs node.Runs) bool { return len(runs) == 2 && runs[1].Ended })

@@ -18,15 +18,6 @@ import (
 	"github.com/dlock-io/dlock/test/rig"
 )
 
-// asking returns the annotations that ask for keys, with options as name, value, name, value.
-func asking(keys string, options ...string) map[string]string {
-	annotations := map[string]string{v1alpha1.AnnotationLock: keys}
-	for pair := range slices.Chunk(options, 2) {
-		annotations[v1alpha1.AnnotationPrefix+pair[0]] = pair[1]
-	}
-	return annotations
-}
-
 func createJob(s *node.Scene, name string, pods int32, template corev1.PodTemplateSpec) {
 	s.Create(&batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -50,7 +41,7 @@ func TestCronJobsThatShareAKeySkipEachOther(t *testing.T) {
 	for _, name := range []string{"backup", "report"} {
 		cron := &batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		cron.Spec.Schedule, cron.Spec.ConcurrencyPolicy = "* * * * *", batchv1.ForbidConcurrent
-		cron.Spec.JobTemplate.Spec.Template = s.Journal.Template(asking("k", "if-busy", "Skip", "once-per", "Schedule"), node.Work{})
+		cron.Spec.JobTemplate.Spec.Template = s.Journal.Template(rig.Asking("k", "if-busy", "Skip", "once-per", "Schedule"), node.Work{})
 		s.Create(cron)
 	}
 	t.Parallel() // only now, so that other tests fill the wait for the full minute
@@ -90,7 +81,7 @@ func TestJobPodsTakeTurnsWhileTheLeaderIsKilledAndUpgraded(t *testing.T) {
 			t.Fatal(err)
 		}
 		for holders, work := range map[int]time.Duration{1: 200 * time.Millisecond, 3: 2 * time.Second} {
-			s, annotations := cluster.Scene(t), asking("k", "backend", backend)
+			s, annotations := cluster.Scene(t), rig.Asking("k", "backend", backend)
 			if holders > 1 {
 				annotations[v1alpha1.AnnotationMaxHolders] = strconv.Itoa(holders)
 			}
@@ -121,8 +112,8 @@ func TestPodsAskForTwoKeysInOppositeOrders(t *testing.T) {
 	t.Parallel()
 	s := cluster.Scene(t)
 	work := node.Work{For: 200 * time.Millisecond}
-	createJob(s, "ab", 2, s.Journal.Template(asking("a, b"), work))
-	createJob(s, "ba", 2, s.Journal.Template(asking("b, a"), work))
+	createJob(s, "ab", 2, s.Journal.Template(rig.Asking("a, b"), work))
+	createJob(s, "ba", 2, s.Journal.Template(rig.Asking("b, a"), work))
 	runs := s.AwaitEnded(4)
 	if runs.Peak() > 1 {
 		t.Errorf("pods ran together:\n%s", runs)
@@ -142,7 +133,7 @@ func TestJobsDeadlineFreesTheFirstOfTwoKeys(t *testing.T) {
 	s := cluster.Scene(t)
 	s.Claim("blocker", v1alpha1.DistributedLockSpec{Key: "b"})
 	s.Await("blocker", v1alpha1.Held)
-	createJob(s, "late", 1, s.Journal.Template(asking("a, b"), node.Work{}))
+	createJob(s, "late", 1, s.Journal.Template(rig.Asking("a, b"), node.Work{}))
 	s.Eventually(func() error {
 		if claims := s.Claims(); len(claims) < 3 {
 			return fmt.Errorf("the pod does not wait for its second key: there are %d claims", len(claims))
@@ -174,7 +165,7 @@ func TestJobWithASidecar(t *testing.T) {
 		}
 		createJob(s, "job", 1, template)
 		holder = s.AwaitStarted(2)[0].Pod
-		s.Pod("next", asking("k"), brief)
+		s.Pod("next", rig.Asking("k"), brief)
 		s.Finish(holder, "main", 0)
 		return s, holder
 	}
@@ -185,18 +176,18 @@ func TestJobWithASidecar(t *testing.T) {
 	}
 
 	t.Run("a native one is waited for", func(t *testing.T) {
-		s, _ := start(t, asking("k"), true)
+		s, _ := start(t, rig.Asking("k"), true)
 		afterSidecar(s)
 	})
 	t.Run("an ordinary one keeps the lock", func(t *testing.T) {
-		s, holder := start(t, asking("k"), false)
+		s, holder := start(t, rig.Asking("k"), false)
 		s.AwaitEnded(1)
 		time.Sleep(4 * time.Second) // time for the next pod to start, if it wrongly could
 		s.Finish(holder, "sidecar", 0)
 		afterSidecar(s)
 	})
 	t.Run("unless the pod releases on its main container", func(t *testing.T) {
-		s, _ := start(t, asking("k", "release-on", "container/main"), false)
+		s, _ := start(t, rig.Asking("k", "release-on", "container/main"), false)
 		runs := s.AwaitEnded(2)
 		s.Must(runs.Of("main").Check(1))
 		if runs.Of("sidecar")[0].Ended {

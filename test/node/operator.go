@@ -83,7 +83,7 @@ func (c *Cluster) Replicas(ctx context.Context, namespace string) ([]corev1.Pod,
 
 // TryWebhook fails unless a pod that asks for a lock would be admitted, and gated.
 func (c *Cluster) TryWebhook(ctx context.Context) error {
-	pod := rig.NewPod(corev1.NamespaceDefault, "dlock-probe", map[string]string{v1alpha1.AnnotationLock: "probe"})
+	pod := rig.NewPod(corev1.NamespaceDefault, "dlock-probe", rig.Asking("probe"))
 	if err := c.Client.Create(ctx, pod, client.DryRunAll); err != nil || len(pod.Spec.SchedulingGates) > 0 {
 		return err
 	}

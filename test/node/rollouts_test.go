@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/dlock-io/dlock/test/node"
+	"github.com/dlock-io/dlock/test/rig"
 )
 
 // serverTemplate describes a pod that runs until it is stopped, and takes a second over that.
@@ -39,7 +40,7 @@ func rollOut(s *node.Scene, workload string) {
 func TestReplicasMigrateOneAtATimeAndThenRunTogether(t *testing.T) {
 	t.Parallel()
 	s := cluster.Scene(t)
-	d := newDeployment(s, 3, asking("schema", "release-on", "Initialized"))
+	d := newDeployment(s, 3, rig.Asking("schema", "release-on", "Initialized"))
 	d.Spec.Template.Spec.InitContainers = []corev1.Container{s.Journal.Container("migrate", node.Work{For: time.Second})}
 	s.Create(d)
 	runs := s.AwaitRuns(func(runs node.Runs) bool { return runs.Of("main").Peak() == 3 })
@@ -52,7 +53,7 @@ func TestReplicasMigrateOneAtATimeAndThenRunTogether(t *testing.T) {
 func TestOneReplicaDeploymentRollsOutOnlyByRecreate(t *testing.T) {
 	t.Parallel()
 	s := cluster.Scene(t)
-	d := newDeployment(s, 1, asking("k"))
+	d := newDeployment(s, 1, rig.Asking("k"))
 	if err := s.Client.Create(s.Context(), d.DeepCopy()); err == nil || !strings.Contains(err.Error(), "Recreate") {
 		t.Fatalf("a rolling update got %v, want a refusal that suggests Recreate", err)
 	}
@@ -65,7 +66,7 @@ func TestStatefulSetPodInheritsNothingFromItsNamesake(t *testing.T) {
 	t.Parallel()
 	s := cluster.Scene(t)
 	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
-	set.Spec.Template, set.Spec.Selector = serverTemplate(s, asking("k"))
+	set.Spec.Template, set.Spec.Selector = serverTemplate(s, rig.Asking("k"))
 	s.Create(set)
 	rollOut(s, "statefulset/web")
 }

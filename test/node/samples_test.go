@@ -302,7 +302,7 @@ func TestSampleQuotaRefusesClaims(t *testing.T) {
 		t.Errorf("a second claim got %v, want %q", err, refusal)
 	}
 
-	s.Pod("hasty", asking("k", "wait-timeout", "1s"), node.Work{})
+	s.Pod("hasty", rig.Asking("k", "wait-timeout", "1s"), node.Work{})
 	_, err := rig.Await(s.Context(), s.User, s.Key("hasty"), func(pod *corev1.Pod) error {
 		if pod.Status.Reason != "LockTimedOut" || !strings.Contains(pod.Status.Message, refusal) {
 			return fmt.Errorf("the pod has not timed out on the quota: %+v", pod.Status)

@@ -63,7 +63,7 @@ func (c *Cluster) createBackend(store Store) error {
 		return err
 	}
 	c.onStop(server.Stop)
-	address, err := c.Expose(server.Addresses()[0])
+	address, err := c.expose(server.Addresses()[0])
 	if err != nil {
 		return err
 	}
@@ -71,8 +71,8 @@ func (c *Cluster) createBackend(store Store) error {
 	return err
 }
 
-// Expose returns an address at which pods reach a server on this machine's loopback.
-func (c *Cluster) Expose(target string) (string, error) {
+// expose returns an address at which pods reach a server on this machine's loopback.
+func (c *Cluster) expose(target string) (string, error) {
 	if c.host == "" {
 		return "", errors.New("set DLOCK_TEST_HOST to an address of this machine that the cluster's pods can reach; " +
 			"the tests will serve empty stores there, with no password")

@@ -31,8 +31,6 @@ type Options struct {
 	OperatorArgs []string
 	// NoWebhooks leaves out config/webhook.
 	NoWebhooks bool
-	// APIServerArgs are given to kube-apiserver, after the rig's own.
-	APIServerArgs []string
 	// Fsync makes the API server's etcd sync its disk, as a benchmark needs.
 	Fsync bool
 }
@@ -113,7 +111,7 @@ func (c *Cluster) configureAPIServer() error {
 	c.address = servers.Address(ports[0])
 	tokens := filepath.Join(c.Dir, "tokens.csv")
 	c.APIServer.Path, c.APIServer.Log = path, filepath.Join(c.Dir, "kube-apiserver.log")
-	c.APIServer.Args = append([]string{
+	c.APIServer.Args = []string{
 		"--etcd-servers=http://" + c.etcd.Addresses()[0],
 		"--bind-address=127.0.0.1",
 		"--advertise-address=127.0.0.1",
@@ -131,7 +129,7 @@ func (c *Cluster) configureAPIServer() error {
 		"--disable-admission-plugins=ServiceAccount",
 		// As on OpenShift.
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-	}, c.options.APIServerArgs...)
+	}
 	return os.WriteFile(tokens, []byte(c.adminToken+",admin,admin,system:masters\n"), 0o600)
 }
 

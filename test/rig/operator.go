@@ -158,12 +158,6 @@ func (o *Operator) Ready(ctx context.Context) error {
 	return err
 }
 
-// Healthy asks the replica's liveness probe.
-func (o *Operator) Healthy(ctx context.Context) error {
-	_, err := get(ctx, "http://"+o.healthAddress+"/healthz", "")
-	return err
-}
-
 // MetricsURL is where the replica serves metrics, with a certificate that nobody signed.
 func (o *Operator) MetricsURL() string { return "https://" + o.metricsAddress + "/metrics" }
 

@@ -9,7 +9,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/dlock-io/dlock/api/v1alpha1"
 )
+
+// Asking returns the annotations that ask for keys, with options as name, value, name, value.
+func Asking(keys string, options ...string) map[string]string {
+	annotations := map[string]string{v1alpha1.AnnotationLock: keys}
+	for pair := range slices.Chunk(options, 2) {
+		annotations[v1alpha1.AnnotationPrefix+pair[0]] = pair[1]
+	}
+	return annotations
+}
 
 // NewPod describes a pod with one container, main, that is never restarted.
 func NewPod(namespace, name string, annotations map[string]string) *corev1.Pod {

@@ -88,3 +88,14 @@ func issue(dir, name string, ca *tls.Certificate, template *x509.Certificate) (K
 	pair.parsed, err = tls.X509KeyPair(pair.Cert, pair.Key)
 	return pair, errors.Join(err, os.WriteFile(pair.CertFile, pair.Cert, 0o600), os.WriteFile(pair.KeyFile, pair.Key, 0o600))
 }
+
+// clientTLS is what a store's clients need: nil, if it has no Certs.
+func (c *Certs) clientTLS(mutual bool) *tls.Config {
+	switch {
+	case c == nil:
+		return nil
+	case mutual:
+		return c.MutualTLS()
+	}
+	return c.TLS()
+}

@@ -154,11 +154,7 @@ func (e *Etcd) Config() backends.Config {
 	if e.options.Password != "" {
 		c.Username, c.Password = EtcdUser, e.options.Password
 	}
-	if e.options.MutualTLS {
-		c.TLS = e.options.Certs.MutualTLS()
-	} else if e.options.Certs != nil {
-		c.TLS = e.options.Certs.TLS()
-	}
+	c.TLS = e.options.Certs.clientTLS(e.options.MutualTLS)
 	return c
 }
 
@@ -212,13 +208,13 @@ func (e *Etcd) Wipe(ctx context.Context) error {
 	}
 	c, password := e.client, e.options.Password
 	err := errors.Join(
-		errorOf(c.UserAdd(ctx, "root", password)),
-		errorOf(c.UserGrantRole(ctx, "root", "root")),
-		errorOf(c.RoleAdd(ctx, EtcdUser)),
-		errorOf(c.RoleGrantPermission(ctx, EtcdUser, "\x00", "\x00", clientv3.PermissionType(clientv3.PermReadWrite))),
-		errorOf(c.UserAdd(ctx, EtcdUser, password)),
-		errorOf(c.UserGrantRole(ctx, EtcdUser, EtcdUser)),
-		errorOf(c.AuthEnable(ctx)),
+		ErrorOf(c.UserAdd(ctx, "root", password)),
+		ErrorOf(c.UserGrantRole(ctx, "root", "root")),
+		ErrorOf(c.RoleAdd(ctx, EtcdUser)),
+		ErrorOf(c.RoleGrantPermission(ctx, EtcdUser, "\x00", "\x00", clientv3.PermissionType(clientv3.PermReadWrite))),
+		ErrorOf(c.UserAdd(ctx, EtcdUser, password)),
+		ErrorOf(c.UserGrantRole(ctx, EtcdUser, EtcdUser)),
+		ErrorOf(c.AuthEnable(ctx)),
 	)
 	if err != nil {
 		return fmt.Errorf("turning on etcd's authentication: %w", err)
@@ -237,7 +233,7 @@ func (e *Etcd) Snapshot(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return file.Name(), errors.Join(errorOf(io.Copy(file, stream)), file.Close())
+	return file.Name(), errors.Join(ErrorOf(io.Copy(file, stream)), file.Close())
 }
 
 // Restore takes every member back to a snapshot, its revision included, and
@@ -278,13 +274,13 @@ func (e *Etcd) rebuild(ctx context.Context, fill func(*etcdMember) error) error 
 		err := m.Await(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 			defer cancel()
-			return errorOf(e.client.Status(ctx, m.address))
+			return ErrorOf(e.client.Status(ctx, m.address))
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return errorOf(e.Leader(ctx))
+	return ErrorOf(e.Leader(ctx))
 }
 
 // Stop implements Store.
@@ -297,5 +293,3 @@ func (e *Etcd) Stop() {
 	}
 	_ = os.RemoveAll(e.dir) // a leftover temporary directory fails no test
 }
-
-func errorOf[T any](_ T, err error) error { return err }

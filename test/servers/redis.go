@@ -160,11 +160,7 @@ func (r *Redis) clientOptions(addresses ...string) *goredis.UniversalOptions {
 // Config has the addresses and credentials for a driver.
 func (r *Redis) Config() backends.Config {
 	c := backends.Config{Addresses: r.Addresses(), Username: r.options.Username, Password: r.options.Password}
-	if r.options.MutualTLS {
-		c.TLS = r.options.Certs.MutualTLS()
-	} else if r.options.Certs != nil {
-		c.TLS = r.options.Certs.TLS()
-	}
+	c.TLS = r.options.Certs.clientTLS(r.options.MutualTLS)
 	return c
 }
 
@@ -214,6 +210,12 @@ func (r *Redis) Restart(ctx context.Context, i int) error {
 	return r.members[i].await(ctx)
 }
 
+// DropSnapshot removes the snapshot that a first copy left with member i, and
+// that a Restart would load.
+func (r *Redis) DropSnapshot(i int) error {
+	return os.RemoveAll(filepath.Join(r.dir, strconv.Itoa(r.members[i].port), "dump.rdb"))
+}
+
 // Leader returns the master that the sentinels name, on a Cluster that of the
 // first slot, and otherwise the first member that runs.
 func (r *Redis) Leader(ctx context.Context) (int, error) { return r.MasterOf(ctx, "") }
@@ -225,7 +227,7 @@ func (r *Redis) MasterOf(ctx context.Context, key string) (int, error) {
 		port := 0
 		switch r.options.Topology {
 		case "Sentinel":
-			port, err = r.sentinelMaster(ctx)
+			port, err = r.sentinels[0].namedMaster(ctx)
 		case "Cluster":
 			port, err = r.clusterMaster(ctx, key)
 		}

@@ -43,3 +43,6 @@ func Poll(ctx context.Context, try func() error) error {
 		}
 	}
 }
+
+// ErrorOf drops the result of a call, and keeps its error.
+func ErrorOf[T any](_ T, err error) error { return err }

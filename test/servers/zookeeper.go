@@ -178,11 +178,7 @@ func (z *ZooKeeper) Config() backends.Config {
 	if z.options.Password != "" {
 		c.Username, c.Password = ZooKeeperUser, z.options.Password
 	}
-	if z.options.MutualTLS {
-		c.TLS = z.options.Certs.MutualTLS()
-	} else if z.options.Certs != nil {
-		c.TLS = z.options.Certs.TLS()
-	}
+	c.TLS = z.options.Certs.clientTLS(z.options.MutualTLS)
 	return c
 }
 
