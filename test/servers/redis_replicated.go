@@ -16,6 +16,40 @@ import (
 
 const redisShards = 3
 
+// FailOver kills a master, and orders a replica to take over without waiting
+// for FailAfter. It returns the new master.
+func (r *Redis) FailOver(ctx context.Context, old int) (int, error) {
+	r.Kill(old)
+	if r.options.Topology == "Cluster" {
+		heir := r.Partner(old)
+		s := r.members[heir]
+		return heir, s.Await(ctx, func() error {
+			if strings.Contains(s.client.Info(ctx, "replication").Val(), "role:master") {
+				return nil
+			}
+			return errors.Join(errors.New("it has not taken over"), s.client.Do(ctx, "cluster", "failover", "takeover").Err())
+		})
+	}
+	for i, s := range r.sentinels {
+		if err := s.Await(ctx, func() error {
+			port, err := s.namedMaster(ctx)
+			if err != nil || port != r.members[old].port {
+				return err
+			}
+			if i == 0 {
+				err = s.client.Do(ctx, "sentinel", "failover", RedisMasterName).Err()
+			}
+			return errors.Join(errors.New("it still names the old master"), err)
+		}); err != nil {
+			return 0, err
+		}
+	}
+	return r.Leader(ctx)
+}
+
+// Partner is the other member of a Cluster that serves member i's slots.
+func (r *Redis) Partner(i int) int { return (i + redisShards) % len(r.members) }
+
 func (r *Redis) startSentinel(ctx context.Context) (err error) {
 	var master *redisServer
 	r.members, err = r.start(ctx, 3, func(s *redisServer) ([]string, []string) {
@@ -54,8 +88,9 @@ func (r *Redis) startSentinel(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *Redis) sentinelMaster(ctx context.Context) (int, error) {
-	address, err := r.sentinels[0].client.Do(ctx, "sentinel", "get-master-addr-by-name", RedisMasterName).StringSlice()
+// namedMaster is the port of the master that this sentinel names.
+func (s *redisServer) namedMaster(ctx context.Context) (int, error) {
+	address, err := s.client.Do(ctx, "sentinel", "get-master-addr-by-name", RedisMasterName).StringSlice()
 	if err != nil {
 		return 0, err
 	}
