@@ -85,6 +85,10 @@ func TestExceptionsAreCountedApart(t *testing.T) {
 			history: history{Holds: []hold{held(byPod, 1, 1, 18*s, 20*s).askedAt(s).refusedAfter(0), outsider}, Faults: flushAt(12 * s)},
 			want:    []excuse{{dataLost, "flush"}},
 		},
+		"a restore while it waits, and a flush while it holds": {
+			history: history{Holds: []hold{stalePod.askedAt(s), outsider}, Faults: append([]fault{{span{2 * s, 3 * s}, "restore", "etcd", losesData}}, flushAt(12*s)...)},
+			want:    []excuse{{dataLost, "flush"}},
+		},
 		"a dead leader": {
 			history: history{Holds: []hold{stalePod.expiringAt(14 * s), outsider}, Outages: []span{outage}, Faults: []fault{{outage, "kill", "", stopsOperator}}},
 			want:    []excuse{{leaseRanOut, "kill"}},

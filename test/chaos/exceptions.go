@@ -63,8 +63,9 @@ func (h *history) restsOnClock(earlier, later hold) bool {
 		earlier.Token > h.clock(earlier.Start) && later.Token >= h.clock(loss.Start)
 }
 
+// faultIn returns the last such fault: an earlier one may have passed while a holder still waited.
 func (h *history) faultIn(e effect, backend string, during span) (fault, bool) {
-	for _, f := range h.Faults {
+	for _, f := range slices.Backward(h.Faults) {
 		if f.Effect == e && f.Backend == backend && f.meets(during) {
 			return f, true
 		}

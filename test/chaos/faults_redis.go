@@ -7,18 +7,16 @@ import (
 	"net"
 	"strings"
 
-	goredis "github.com/redis/go-redis/v9"
-
 	"github.com/dlock-io/dlock/backends/redis"
 	"github.com/dlock-io/dlock/test/servers"
 )
 
 // redisMishaps orders each failover itself, so that a busy machine causes none
-// that the history lacks. Replication is asynchronous, so one may lose data.
+// that the history lacks. Every replica follows when one begins, so it must lose nothing.
 func redisMishaps(r *servers.Redis, topology redis.Topology) []mishap {
 	mishaps := []mishap{pauseLeader(r), flush(r)}
 	failOver := func(inject func(context.Context, *servers.Redis, draw) error) mishap {
-		return mishap{kind: "store: fail over", effect: losesData, inject: func(ctx context.Context, d draw) error { return inject(ctx, r, d) }}
+		return mishap{kind: "store: fail over", inject: func(ctx context.Context, d draw) error { return inject(ctx, r, d) }}
 	}
 	each := func(do func(context.Context, int) error) func(context.Context) error {
 		return func(ctx context.Context) (err error) {
@@ -54,58 +52,30 @@ func failOverSentinel(ctx context.Context, r *servers.Redis, _ draw) error {
 	if err != nil {
 		return err
 	}
-	var sentinels []*goredis.SentinelClient
-	for _, address := range r.Addresses() {
-		sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: address, Protocol: 2})
-		defer sentinel.Close()
-		sentinels = append(sentinels, sentinel)
-	}
-	r.Kill(old)
-	var master []string
-	if err := persist(ctx, func() (err error) {
-		for i, sentinel := range sentinels {
-			if master, err = sentinel.GetMasterAddrByName(ctx, servers.RedisMasterName).Result(); err != nil {
-				return err
-			}
-			if net.JoinHostPort(master[0], master[1]) != r.Client(old).Options().Addr {
-				continue
-			}
-			if i == 0 {
-				err = sentinel.Failover(ctx, servers.RedisMasterName).Err()
-			}
-			return errors.Join(errors.New("a sentinel still names the old master"), err)
-		}
-		return nil
-	}); err != nil {
+	heir, err := r.FailOver(ctx, old)
+	if err != nil {
 		return err
 	}
 	if err := r.Restart(ctx, old); err != nil {
 		return err
 	}
 	// The sentinels would take ten seconds to tell it.
-	return errors.Join(persist(ctx, func() error { return r.Client(old).ReplicaOf(ctx, master[0], master[1]).Err() }), awaitReplicas(ctx, r, 2))
+	host, port, _ := net.SplitHostPort(r.Client(heir).Options().Addr)
+	return errors.Join(persist(ctx, func() error { return r.Client(old).ReplicaOf(ctx, host, port).Err() }), awaitReplicas(ctx, r, 2))
 }
 
 func failOverCluster(ctx context.Context, r *servers.Redis, d draw) error {
-	// Members i and i+shards serve the same slots.
-	shards := r.Members() / 2
-	old, heir := d.number%shards, d.number%shards+shards
+	old := d.number % r.Members()
 	if err := persist(ctx, func() error {
-		old, heir = heir, old
+		old = r.Partner(old)
 		return replication(ctx, r, old, "role:master")
 	}); err != nil {
 		return err
 	}
-	r.Kill(old)
-	if err := persist(ctx, func() error {
-		if replication(ctx, r, heir, "role:master") == nil {
-			return nil
-		}
-		return errors.Join(errors.New("the replica has not taken over"), r.Client(heir).Do(ctx, "cluster", "failover", "takeover").Err())
-	}); err != nil {
+	if _, err := r.FailOver(ctx, old); err != nil {
 		return err
 	}
-	return errors.Join(r.Restart(ctx, old), awaitReplicas(ctx, r, shards))
+	return errors.Join(r.Restart(ctx, old), awaitReplicas(ctx, r, r.Members()/2))
 }
 
 // awaitReplicas waits until n members follow a master.
