@@ -133,7 +133,7 @@ func (a *admitter) validateNewPod(pod *corev1.Pod) (verdict, error) {
 		return verdict{}, errors.New("the pod asks for a lock but was not gated, so it would run without it: " +
 			"check that the MutatingWebhookConfiguration dlock is installed, and that no other webhook undoes its changes")
 	}
-	return a.checkBackend(asked), errors.Join(asked.FitsNew(&pod.Spec), checkScheduled(asked, pod))
+	return a.warn(asked), errors.Join(asked.FitsNew(&pod.Spec), checkScheduled(asked, pod))
 }
 
 func validateLiveRequest(old, pod *corev1.Pod) error {
@@ -172,7 +172,7 @@ func (a *admitter) validateRunningPod(old, pod *corev1.Pod) (verdict, error) {
 	if err != nil {
 		return verdict{}, err
 	}
-	return a.checkBackend(asked), errors.Join(asked.FitsRunning(&pod.Spec), checkScheduled(asked, pod))
+	return a.warn(asked), errors.Join(asked.FitsRunning(&pod.Spec), checkScheduled(asked, pod))
 }
 
 func refuseReserved(names []string) error {

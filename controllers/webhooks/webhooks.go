@@ -102,10 +102,11 @@ func without(annotations map[string]string, names ...string) map[string]string {
 	return rest
 }
 
-// checkBackend only warns, since the backend may be applied a moment later.
-func (a *admitter) checkBackend(r request.Request) (v verdict) {
+// warn points out what is valid, but may be a mistake. A backend that is missing may be applied a moment later.
+func (a *admitter) warn(r request.Request) verdict {
+	warnings := r.Warnings()
 	if a.view.Backends.Synced() && a.view.Backends.Get("", r.Spec.Backend) == nil {
-		v.warnings = []string{fmt.Sprintf("there is no LockBackend %q, so the pod will wait until there is; see kubectl get lockbackends", r.Spec.Backend)}
+		warnings = append(warnings, fmt.Sprintf("there is no LockBackend %q, so the pod will wait until there is; see kubectl get lockbackends", r.Spec.Backend))
 	}
-	return v
+	return verdict{warnings: warnings}
 }

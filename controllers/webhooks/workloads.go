@@ -51,7 +51,7 @@ func (a *admitter) validateWorkload(_ context.Context, r review[workload]) (verd
 	if err != nil {
 		return verdict{}, err
 	}
-	return a.checkBackend(asked), errors.Join(
+	return a.warn(asked), errors.Join(
 		refuseReserved(names), asked.FitsNew(&template.Spec), checkCronJob(asked, spec.JobTemplate), checkRollout(asked, r.object))
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
@@ -20,6 +22,15 @@ func (s podScene) try(object client.Object) error {
 	object.SetNamespace(s.Namespace)
 	object.SetName("trial")
 	return s.Client.Create(s.Context(), object, client.DryRunAll)
+}
+
+// warned returns a scene whose client writes its warnings to said.
+func (s podScene) warned(said *strings.Builder) podScene {
+	config := rest.CopyConfig(s.Config)
+	config.WarningHandler = rest.NewWarningWriter(said, rest.WarningWriterOptions{})
+	c, err := client.NewWithWatch(config, client.Options{Scheme: s.Client.Scheme()})
+	s.Must(err)
+	return podScene{&rig.Scene{User: &rig.User{Client: c}, T: s.T, Namespace: s.Namespace}}
 }
 
 func templateWith(annotations map[string]string, restart corev1.RestartPolicy) corev1.PodTemplateSpec {
@@ -162,6 +173,42 @@ func TestRolloutThatCouldNeverFinishIsRefused(t *testing.T) {
 	}
 }
 
+func TestScalingIsNotCheckedButTheNextRolloutIs(t *testing.T) {
+	s := newPodScene(t)
+	live := deploymentWith(rig.Asking("k", "max-holders", "2"), 1)
+	live.Name = "live"
+	s.Create(live)
+	s.MustKubectl("", "scale", "deployment/live", "--replicas=3")
+	s.refused(s.editAs(s.User, live, func(d client.Object) {
+		d.(*appsv1.Deployment).Spec.Template.Spec.Containers[0].Image = "busybox:2"
+	}), "only 2 of the 3 replicas can hold the lock")
+}
+
+func TestKeyThatLooksLikeAMistakeWorksWithAWarning(t *testing.T) {
+	var said strings.Builder
+	s := newPodScene(t).warned(&said)
+	for keys, warning := range map[string]string{
+		"true":      `"true" is the name of a lock`,
+		"a;b":       `"a;b" is one key`,
+		"orders-db": "",
+	} {
+		for _, object := range append(everyWorkload(rig.Asking(keys)), rig.NewPod("", "", rig.Asking(keys))) {
+			said.Reset()
+			s.Must(s.try(object))
+			if got := said.String(); !strings.Contains(got, warning) || warning == "" && got != "" {
+				t.Errorf("%T that asks for %s: got the warnings %q, want %q", object, keys, got, warning)
+			}
+		}
+	}
+
+	said.Reset()
+	later := s.Pod("later", nil)
+	s.Must(s.annotateAs(s.User, later, rig.Asking("true, a;b")))
+	s.Must(mentions(said.String(), "name what the pod guards", "put a comma between keys"))
+	s.awaitKey(later, "true", v1alpha1.Held)
+	s.awaitKey(later, "a;b", v1alpha1.Held)
+}
+
 func TestKubectlAppliesAPodTwiceAndShowsWarnings(t *testing.T) {
 	s := newPodScene(t)
 	const manifest = `{apiVersion: v1, kind: Pod, metadata: {name: %s, annotations: {dlock.io/lock: "pay:{1}", dlock.io/backend: %s}},
@@ -191,6 +238,10 @@ func TestOnlyRequestsForLocksNeedTheOperator(t *testing.T) {
 	for _, workload := range everyWorkload(nil) {
 		s.Must(s.try(workload))
 	}
+	plain := deploymentWith(nil, 1)
+	plain.Name = "plain"
+	s.Create(plain)
+	s.MustKubectl("", "scale", "deployment/plain", "--replicas=2")
 
 	claim := &v1alpha1.DistributedLock{Spec: v1alpha1.DistributedLockSpec{Key: "k"}, ObjectMeta: metav1.ObjectMeta{
 		Namespace: s.Namespace, Name: "client",

@@ -101,6 +101,18 @@ func TestParseNamesTheFix(t *testing.T) {
 	}
 }
 
+func TestOnlyKeysThatLookLikeMistakesGetAWarning(t *testing.T) {
+	for keys, want := range map[string]int{
+		"true": 1, " False\n": 1, "YES": 1, "enabled": 1, "off": 1, "a;b": 1, "a;": 1, "订单；库存": 1, "a, no, b;c": 2,
+		"orders-db, cache": 0, "true-up": 0, "cron": 0, "1": 0, "auth0|7": 0,
+	} {
+		r, err := Parse(annotate("lock", keys))
+		if got := r.Warnings(); err != nil || len(got) != want {
+			t.Errorf("the warnings for %q are %q, %v; want %d", keys, got, err, want)
+		}
+	}
+}
+
 func TestKeysSurviveAnyLayout(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		key := rapid.StringOfN(rapid.RuneFrom([]rune("{}:=/-_."), unicode.Letter, unicode.Digit), 1, 20, -1).Filter(v1alpha1.ValidKey)
