@@ -32,7 +32,7 @@ func endingSignals() []os.Signal {
 // Prepare starts the guard but not yet the command, so that the guard is ready
 // by the time that the lock is. The caller must Close it.
 func Prepare(argv []string) (*Command, error) {
-	if _, err := exec.LookPath(argv[0]); err != nil {
+	if err := findCommand(argv[0]); err != nil {
 		return nil, StartError{err}
 	}
 	self, err := executable()
@@ -87,15 +87,16 @@ func (c *Command) KillAt(deadline time.Time) { c.send(order{KillAt: byMachineClo
 // Stop asks the command and all its descendants to end.
 func (c *Command) Stop() { c.send(order{Stop: true}) }
 
-// Signal passes on a signal that this process got. The command shares its
-// process group, so it has had those that came from the keyboard already, and
-// many programs take a second Ctrl-C as an order to abort without cleaning up.
+// Signal passes on a signal that this process got, but not to a command that
+// may have had it from the keyboard: many programs take a second Ctrl-C as an
+// order to abort without cleaning up. Go does not tell who sent a signal.
 func (c *Command) Signal(sig os.Signal) {
-	number, _ := sig.(syscall.Signal)
-	if (number == syscall.SIGINT || number == syscall.SIGQUIT) && inForeground() {
-		return
+	var o order
+	o.Signal, _ = sig.(syscall.Signal)
+	if (o.Signal == syscall.SIGINT || o.Signal == syscall.SIGQUIT) && inForeground() {
+		o.Reached = syscall.Getpgrp()
 	}
-	c.send(order{Signal: number})
+	c.send(o)
 }
 
 func (c *Command) send(o order) {

@@ -31,7 +31,7 @@ func (f *family) oversee(orders <-chan order, o order) {
 			deadline = o.KillAt
 		}
 		if o.Signal != 0 && f.command != 0 {
-			_ = syscall.Kill(f.command, o.Signal) // it may just have ended
+			f.passOn(o)
 		}
 		if (o.Stop || f.command == 0) && graceEnds == never {
 			graceEnds = machineClock() + grace
@@ -54,6 +54,12 @@ func (f *family) oversee(orders <-chan order, o order) {
 				orders, graceEnds = nil, 0
 			}
 		}
+	}
+}
+
+func (f *family) passOn(o order) {
+	if group, _ := syscall.Getpgid(f.command); o.Reached == 0 || group != o.Reached {
+		_ = syscall.Kill(f.command, o.Signal) // it may just have ended
 	}
 }
 

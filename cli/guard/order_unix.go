@@ -13,11 +13,12 @@ import (
 
 // order is a message to the guard. The first one starts the command.
 type order struct {
-	Env    []string
-	Grace  time.Duration
-	KillAt time.Duration // by the machine's clock; 0 changes nothing
-	Signal syscall.Signal
-	Stop   bool
+	Env     []string
+	Grace   time.Duration
+	KillAt  time.Duration // by the machine's clock; 0 changes nothing
+	Signal  syscall.Signal
+	Reached int // a process group that has had Signal already
+	Stop    bool
 }
 
 // machineClock is a monotonic clock that two processes share.

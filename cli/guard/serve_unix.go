@@ -44,7 +44,7 @@ func Serve(args []string) (int, error) {
 	command.SysProcAttr = dieWithParent()
 	runtime.LockOSThread() // the parent that it dies with is this thread
 	if err := command.Start(); err != nil {
-		return 0, StartError{explainScript(command.Path, err)}
+		return 0, StartError{explainStart(command.Path, err)}
 	}
 	// The command stays in dlock's process group, and so has the terminal. The
 	// guard leaves it, to survive Ctrl-Z and a kill of the whole group.
@@ -52,16 +52,4 @@ func Serve(args []string) (int, error) {
 	f := &family{command: command.Process.Pid}
 	f.oversee(orders, first)
 	return f.code, nil
-}
-
-// explainScript adds the cause to the kernel's errors for a script with a bad
-// first line. One of them would say that the script itself is missing.
-func explainScript(path string, err error) error {
-	if _, missing := os.Stat(path); missing == nil && errors.Is(err, syscall.ENOENT) {
-		return fmt.Errorf("%w: the file exists, but not the interpreter that it names; check its #! line, and that it has no Windows line ends", err)
-	}
-	if errors.Is(err, syscall.ENOEXEC) {
-		return fmt.Errorf("%w: a script must begin with a line such as #!/bin/sh", err)
-	}
-	return err
 }

@@ -78,34 +78,53 @@ func TestRunKillsItsCommandAtOnceOnAForcedBreak(t *testing.T) {
 	s.run(0, "", "run", "a", "--", "sh", "-c", successor)
 }
 
-func TestRunSharesItsTerminalAndCtrlCArrivesOnce(t *testing.T) {
-	t.Parallel()
-	s := newShell(t)
+// startInTerminal starts the job in the foreground of a new terminal, and returns a way to type there.
+func (j *job) startInTerminal() (press func(keys string)) {
+	s := j.s
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	s.Must(err)
-	defer keyboard.Close()
+	s.T.Cleanup(func() { s.Must(keyboard.Close()) })
 	s.Must(unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
 	s.Must(err)
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	s.Must(err)
 	defer terminal.Close()
-	press := func(keys string) {
+	j.Stdin, j.SysProcAttr = terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	j.start()
+	return func(keys string) {
 		_, err := keyboard.WriteString(keys)
 		s.Must(err)
 	}
+}
 
-	j := s.prepare("run", "a", "--", "sh", "-c",
-		`trap 'echo INT >&2' INT; trap exit TERM; read answer </dev/tty; echo "got $answer" >&2; while :; do sleep 0.02; done`)
-	j.Stdin, j.SysProcAttr = terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	j.start()
-	press("yes\n")
-	j.says("got yes")
-	press("\x03")
-	// Signals are passed on in order, so a second SIGINT would come before this one.
-	j.says("INT").signal(syscall.SIGTERM)
-	_ = j.Wait() // with the code of the last sleep
-	if said := s.read(j.stderr); strings.Count(said, "INT") != 1 {
-		t.Errorf("want one INT, got:\n%s", said)
+func TestRunSharesItsTerminalAndCtrlCArrivesOnce(t *testing.T) {
+	t.Parallel()
+	const script = `trap 'echo INT >&2' INT; trap exit TERM; read answer <"$1"; echo "got $answer" >&2; while :; do sleep 0.02; done`
+	ctrlC := func(_ *job, press func(string)) { press("\x03") }
+	for name, test := range map[string]struct {
+		command   []string
+		interrupt func(j *job, press func(string))
+	}{
+		"Ctrl-C": {[]string{"sh", "-c", script, "sh", "/dev/tty"}, ctrlC},
+		"Ctrl-C for a command that left the group": {[]string{"setsid", "sh", "-c", script, "sh", "/dev/stdin"}, ctrlC},
+		"a signal to the group": {[]string{"sh", "-c", script, "sh", "/dev/tty"}, func(j *job, _ func(string)) {
+			j.s.Must(syscall.Kill(-j.Process.Pid, syscall.SIGINT))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newShell(t)
+			j := s.prepare(append([]string{"run", "a", "--"}, test.command...)...)
+			press := j.startInTerminal()
+			press("yes\n")
+			test.interrupt(j.says("got yes"), press)
+			// Signals are passed on in order, so a second SIGINT would come before this one.
+			j.says("INT").signal(syscall.SIGTERM)
+			_ = j.Wait() // with the code of the last sleep
+			if said := s.read(j.stderr); strings.Count(said, "INT") != 1 {
+				t.Errorf("want one INT, got:\n%s", said)
+			}
+		})
 	}
 }

@@ -45,8 +45,6 @@ func TestRunHasAnExitCodeForEachOutcome(t *testing.T) {
 	s.run(126, "permission denied", "run", "a", "--", "./script")
 	s.run(0, "", "run", "a", "--", "chmod", "+x", "script")
 	s.run(126, "#!/bin/sh", "run", "a", "--", "./script")
-	s.write("script", "#!/bin/sh\r\ntrue\r\n")
-	s.run(127, "Windows line ends", "run", "a", "--", "./script")
 	s.run(124, "max-hold of 100ms", "run", "a", "--max-hold=100ms", "--", "sleep", "600")
 
 	s.run(1, "", "run", "a", "--once=1", "--retry-on-failure", "--", "false")
@@ -58,6 +56,28 @@ func TestRunHasAnExitCodeForEachOutcome(t *testing.T) {
 	s.run(75, "busy", "run", "a", "--wait-timeout=0", "--", "touch", "ran")
 	if _, err := os.Stat(filepath.Join(s.dir, "ran")); err == nil {
 		t.Error("the command ran without the lock")
+	}
+}
+
+func TestRunFindsAMissingInterpreterBeforeItWaits(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	s.run(0, "", "acquire", "a")
+	s.write("script", "")
+	s.Must(os.Chmod(filepath.Join(s.dir, "script"), 0o700))
+	for line, want := range map[string]struct {
+		code      int
+		complaint string
+	}{
+		"#!/bin/sh\r\n":           {127, "Windows line ends"},
+		"#!/usr/bin/env sh\r\n":   {127, `"sh\r"`},
+		"#! /no/such/shell -e\n":  {127, `"/no/such/shell"`},
+		"#!/bin/sh -e\n":          {75, "busy"},
+		"#!/usr/bin/env sh\n":     {75, "busy"},
+		"#!/usr/bin/env -S sh -e": {75, "busy"},
+	} {
+		s.write("script", line)
+		s.run(want.code, want.complaint, "run", "a", "--wait-timeout=0", "--", "./script")
 	}
 }
 
