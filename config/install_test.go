@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"maps"
 	"os/exec"
 	"slices"
 	"strings"
@@ -49,11 +50,21 @@ func render(t *testing.T, program string, args ...string) map[string]*unstructur
 func TestChartInstallsWhatKustomizeDoes(t *testing.T) {
 	want := render(t, "kubectl", "kustomize", "default")
 	delete(want, "Namespace /dlock-system") // Helm makes its own
-	got := render(t, "helm", "template", "dlock", "chart", "--include-crds", "--namespace=dlock-system", "--set=image=dlock:dev")
+	chartRenders(t, want, "image=dlock:dev")
+	chartRenders(t, want, "image=dlock:dev,monitoring=null") // as under --reuse-values, from a release without it
+
+	maps.Copy(want, render(t, "kubectl", "kustomize", "monitoring"))
+	chartRenders(t, want, "image=dlock:dev,monitoring.enabled=true")
+	chartRenders(t, want, "image=dlock:dev,monitoring.enabled=true,monitoring.labels=null")
+}
+
+func chartRenders(t *testing.T, want map[string]*unstructured.Unstructured, values string) {
+	t.Helper()
+	got := render(t, "helm", "template", "dlock", "chart", "--include-crds", "--namespace=dlock-system", "--set="+values)
 	// kustomize adds blank lines to folded text.
 	sameWords := cmp.Comparer(func(a, b string) bool { return slices.Equal(strings.Fields(a), strings.Fields(b)) })
 	if diff := cmp.Diff(want, got, sameWords); diff != "" {
-		t.Errorf("run `make generate`, or list a new file in its kustomization.yaml (-kustomize +chart):\n%s", diff)
+		t.Errorf("--set %s: run `make generate`, or list a new file in its kustomization.yaml (-kustomize +chart):\n%s", values, diff)
 	}
 }
 
@@ -74,6 +85,14 @@ func TestChartTakesValues(t *testing.T) {
 	}
 	if objects["LockBackend /default"] == nil || objects["Role kube-node-lease/dlock"] == nil || objects["Deployment 123/dlock"] == nil {
 		t.Fatalf("an object is missing from %v", objects)
+	}
+	for name, want := range map[string]string{
+		"ServiceMonitor 123/dlock": "prometheus", "PrometheusRule 123/dlock": "prometheus", "ConfigMap 123/dlock-dashboard": "prometheus",
+		"Deployment 123/dlock": "",
+	} {
+		if o := objects[name]; o == nil || o.GetLabels()["release"] != want {
+			t.Errorf("%s: want the label release=%s, got %v", name, want, o)
+		}
 	}
 	var deployment appsv1.Deployment
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(objects["Deployment 123/dlock"].Object, &deployment); err != nil {
@@ -102,10 +121,12 @@ func TestChartTakesValues(t *testing.T) {
 
 func TestChartRefusesBadValues(t *testing.T) {
 	for values, want := range map[string]string{
-		"replicas=2":             "make dist IMG=NAME",
-		"image=a,replicaCount=2": "replicaCount",
-		"image=a,replicas=0":     "replicas",
-		"image.tag=v1":           "want string",
+		"replicas=2":                     "make dist IMG=NAME",
+		"image=a,replicaCount=2":         "replicaCount",
+		"image=a,replicas=0":             "replicas",
+		"image=a,monitoring=true":        "want object",
+		"image=a,monitoring.enable=true": "'enable'",
+		"image.tag=v1":                   "want string",
 	} {
 		if output, err := run(t, "helm", "template", "dlock", "chart", "--set="+values); err == nil || !strings.Contains(output, want) {
 			t.Errorf("--set %s: want a refusal with %q, got %v", values, want, err)

@@ -15,6 +15,12 @@ affinity: {}
 priorityClassName: ""
 podAnnotations: {}
 
+# A ServiceMonitor, the alerts and a dashboard for Grafana's sidecar. This needs the Prometheus Operator.
+monitoring:
+  enabled: false
+  # The labels by which your Prometheus selects monitors and rules, such as release: kube-prometheus-stack.
+  labels: {}
+
 # LockBackends, as name: spec. For example:
 #   redis:
 #     redis: {addresses: ["redis.data.svc:6379"]}

@@ -3,6 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: dlock
+  namespace: dlock-system
   labels: {app.kubernetes.io/name: dlock}
 spec:
   groups:

@@ -4,6 +4,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: dlock
+  namespace: dlock-system
   labels: {app.kubernetes.io/name: dlock}
 spec:
   selector:
@@ -21,6 +22,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: dlock-metrics-reader
+  namespace: dlock-system
   labels: {app.kubernetes.io/name: dlock}
 automountServiceAccountToken: false
 ---
@@ -28,6 +30,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: dlock-metrics-reader
+  namespace: dlock-system
   labels: {app.kubernetes.io/name: dlock}
   annotations: {kubernetes.io/service-account.name: dlock-metrics-reader}
 type: kubernetes.io/service-account-token

@@ -9,5 +9,6 @@ tolerations: [{operator: Exists}]
 affinity: {nodeAffinity: {}}
 priorityClassName: system-cluster-critical
 podAnnotations: {team: platform}
+monitoring: {enabled: true, labels: {release: prometheus}}
 backends:
   default: {kubernetes: {}, namespaceSelector: {}}
