@@ -121,7 +121,7 @@ func TestTwoClustersShareAStore(t *testing.T) {
 				},
 				Spec: batchv1.JobSpec{Template: templateWith(nil, corev1.RestartPolicyNever)},
 			})
-			pods = append(pods, s.Pod("report", asking("report", "backend", s.backend, "once-per", "Schedule"), func(pod *corev1.Pod) {
+			pods = append(pods, s.Pod("report", rig.Asking("report", "backend", s.backend, "once-per", "Schedule"), func(pod *corev1.Pod) {
 				pod.OwnerReferences = ownedBy("batch/v1", "Job", "report")
 			}))
 			if s == a {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
 	"github.com/dlock-io/dlock/test/servers"
+	"github.com/dlock-io/dlock/test/rig"
 )
 
 func TestAcquireWhoseReplyIsLostAdoptsItsEntry(t *testing.T) {
@@ -49,7 +50,7 @@ func TestLongOutageStopsThePodInsideItsLease(t *testing.T) {
 	t.Parallel()
 	onEach(t, storeKinds(), func(t *testing.T, kind string) {
 		s, proxy := newProxiedScene(t, kind, withLease(24*time.Second))
-		pod := s.Pod("worker", asking("orders", "backend", s.backend), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(3600)) })
+		pod := s.Pod("worker", rig.Asking("orders", "backend", s.backend), func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(3600)) })
 		s.Run(pod, s.Node())
 		claim := s.Claims()[0]
 		proxy.BlackHole()

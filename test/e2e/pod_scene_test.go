@@ -24,8 +24,6 @@ func newPodScene(t *testing.T) podScene {
 	return podScene{cluster.Scene(t)}
 }
 
-var asking = rig.Asking
-
 func ownedBy(apiVersion, kind, name string) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: name, UID: "owner", Controller: new(true)}}
 }
