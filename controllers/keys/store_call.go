@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/dlock-io/dlock/backends"
 )
 
 // inStore makes one call to the store, unless its checks show that to be futile.
@@ -19,7 +17,7 @@ func (p *pass) inStore(call func(context.Context) error) error {
 	if earlier := p.recentHang(); earlier != nil {
 		return earlier.err
 	}
-	sent, timeout := time.Now(), max(backends.CallTimeout(p.state.Lease), p.apiBound())
+	sent, timeout := time.Now(), p.state.CallTimeout()
 	ctx, cancel := context.WithTimeout(p.ctx, timeout)
 	defer cancel()
 	err := call(ctx)
@@ -47,12 +45,4 @@ func (k *key) recentHang() *hang {
 		return h
 	}
 	return nil
-}
-
-// apiBound is the timeout of a backend whose store is the API server.
-func (p *pass) apiBound() time.Duration {
-	if p.state.Lease == 0 {
-		return apiTimeout
-	}
-	return 0
 }

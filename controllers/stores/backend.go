@@ -2,7 +2,6 @@ package stores
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -15,63 +14,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
-	"github.com/dlock-io/dlock/controllers/watch"
 )
 
-const (
-	reportEvery = 100 * time.Millisecond
-	// An idle backend has no finalizer, so that it can be deleted without an
-	// operator. The delay spares a busy one two writes for each claim.
-	finalizerLingers = 10 * time.Second
-)
-
-// usage counts a backend's claims.
-type usage struct {
-	live, holders int
-	idleSince     time.Time
-}
+const reportEvery = 100 * time.Millisecond
 
 // Report keeps each LockBackend's status and finalizer current, and creates the
 // default backend if told to. The leader runs it, until ctx ends.
 func (p *Pool) Report(ctx context.Context, c client.Client, createDefault bool) {
-	var mu sync.Mutex
-	usages := map[string]usage{}
-	firstUse := make(chan struct{}, 1)
-	count := func(claim *v1alpha1.DistributedLock, by int) {
-		if claim == nil || claim.Phase().Final() {
-			return
-		}
-		u := usages[claim.Spec.Backend]
-		if u.live == 0 && time.Since(u.idleSince) > finalizerLingers {
-			nudge(firstUse)
-		}
-		u.live, u.idleSince = u.live+by, time.Now()
-		if claim.Phase().Holding() {
-			u.holders += by
-		}
-		usages[claim.Spec.Backend] = u
-	}
-	p.view.Claims.Subscribe(ctx, func(changes []watch.Change[*v1alpha1.DistributedLock]) {
-		mu.Lock()
-		defer mu.Unlock()
-		for _, change := range changes {
-			count(change.Old, -1)
-			if !change.Deleted {
-				count(change.New, +1)
-			}
-		}
-	})
+	usages := &usages{byBackend: map[string]usage{}, firstUse: make(chan struct{}, 1)}
+	p.view.Claims.Subscribe(ctx, usages.claimsChanged)
 
 	for ctx.Err() == nil {
-		round, cancel := context.WithTimeout(ctx, 10*time.Second)
+		round, cancel := context.WithTimeout(ctx, apiTimeout)
 		var writes errgroup.Group
 		if createDefault && p.view.Backends.Get("", v1alpha1.DefaultBackend) == nil {
 			writes.Go(func() error { return client.IgnoreAlreadyExists(c.Create(round, defaultBackend())) })
 		}
 		for _, backend := range p.view.Backends.List() {
-			mu.Lock()
-			u := usages[backend.Name]
-			mu.Unlock()
+			u := usages.of(backend.Name)
 			writes.Go(func() error { return p.report(round, c, backend, u) })
 		}
 		pause := reportEvery
@@ -82,7 +42,7 @@ func (p *Pool) Report(ctx context.Context, c client.Client, createDefault bool) 
 		cancel()
 		select {
 		case <-ctx.Done():
-		case <-firstUse:
+		case <-usages.firstUse:
 		case <-time.After(pause):
 		}
 	}
@@ -98,8 +58,8 @@ func defaultBackend() *v1alpha1.LockBackend {
 func (p *Pool) report(ctx context.Context, c client.Client, seen *v1alpha1.LockBackend, u usage) error {
 	backend := seen.DeepCopy()
 	var edited bool
-	switch inUse := u.live > 0 || time.Since(u.idleSince) < finalizerLingers; {
-	case backend.DeletionTimestamp == nil && inUse:
+	switch {
+	case backend.DeletionTimestamp == nil && u.inUse():
 		edited = controllerutil.AddFinalizer(backend, v1alpha1.Finalizer)
 	case u.holders == 0:
 		edited = controllerutil.RemoveFinalizer(backend, v1alpha1.Finalizer)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,7 @@ import (
 )
 
 const (
+	apiTimeout     = 10 * time.Second
 	checkTimeout   = 3 * time.Second
 	checkWhileUp   = 2 * time.Second
 	checkWhileDown = 250 * time.Millisecond
@@ -51,10 +51,12 @@ type State struct {
 	backends.Health
 }
 
-// connection is a driver, and the settings that it was opened with.
-type connection struct {
-	settings settings
-	driver   backends.Driver
+// CallTimeout bounds one call to the store.
+func (s State) CallTimeout() time.Duration {
+	if s.Lease == 0 { // the store is the API server
+		return apiTimeout
+	}
+	return backends.CallTimeout(s.Lease)
 }
 
 func newStore(p *Pool, backend *v1alpha1.LockBackend, stop context.CancelFunc) *Store {
@@ -90,56 +92,22 @@ func (s *Store) Recheck() { nudge(s.recheck) }
 // CountRetake records that a lost entry was taken again.
 func (s *Store) CountRetake() { s.pool.metrics.retakes.WithLabelValues(s.Name).Inc() }
 
-// serve follows the backend's settings and checks its store. A backend that is
-// deleted in spite of its finalizer is served until its last entry has gone.
+// serve checks the store and renews its entries, for as long as it has a backend.
 func (s *Store) serve(ctx context.Context) {
+	var conns connections
 	var renewing sync.WaitGroup
-	var inUse, wanted *connection // the same, except while new settings do not work
-	defer func() {
-		s.stop()
-		renewing.Wait()
-		inUse.close()
-		if wanted != inUse {
-			wanted.close()
-		}
-	}()
-	for ctx.Err() == nil {
-		state := s.State()
-		if backend := s.pool.view.Backends.Get("", s.Name); backend != nil && backend.UID == s.UID {
-			state.Backend = backend
-		} else if state.Backend == nil || len(s.Kept()) == 0 {
-			return
-		}
+	defer conns.close()
+	defer renewing.Wait()
+	defer s.stop()
+	startRenewing := sync.OnceFunc(func() { renewing.Go(func() { s.Run(ctx) }) })
 
-		next, err := s.connect(state.Backend, wanted)
-		if wanted != next && wanted != inUse {
-			wanted.close()
-		}
-		reconnected := wanted != next
-		wanted = next
-		if err == nil {
-			err = wanted.check(ctx, &state)
-		}
-		if err == nil && wanted != inUse {
-			s.SetDriver(s.pool.metrics.timed(s.Name, wanted.driver), max(state.Lease, time.Second))
-			if inUse == nil {
-				renewing.Go(func() { s.Run(ctx) })
-			}
-			inUse.close()
-			inUse, reconnected = wanted, true
-		}
-		state.Up = err == nil || inUse != nil && inUse != wanted && inUse.check(ctx, &state) == nil
-		// An error's text can differ each time, as by a port. Every waiter would be rewritten.
-		if reconnected || reasonFor(err) != reasonFor(state.Problem) || errors.Is(err, backends.ErrConfig) || s.State().Backend == nil {
-			state.Problem = err
-		}
-		if ctx.Err() == nil {
-			s.publish(ctx, state, reconnected)
-		}
-
+	for backend := s.backend(); backend != nil && ctx.Err() == nil; backend = s.backend() {
 		pause := checkWhileUp
-		if err != nil {
+		if !s.check(ctx, backend, &conns) {
 			pause = checkWhileDown
+		}
+		if conns.inUse != nil {
+			startRenewing()
 		}
 		select {
 		case <-ctx.Done():
@@ -149,24 +117,45 @@ func (s *Store) serve(ctx context.Context) {
 	}
 }
 
-// connect returns latest if it has the backend's present settings, and else a new connection.
-func (s *Store) connect(backend *v1alpha1.LockBackend, latest *connection) (*connection, error) {
-	now, err := settingsOf(backend, s.pool.view.Secrets, s.pool.namespace)
-	if err != nil {
-		return nil, err
+// backend returns the store's backend, or nil. One that is deleted in spite of
+// its finalizer is served until its last entry has gone.
+func (s *Store) backend() *v1alpha1.LockBackend {
+	if backend := s.pool.view.Backends.Get("", s.Name); backend != nil && backend.UID == s.UID {
+		return backend
 	}
-	if latest != nil && reflect.DeepEqual(latest.settings, now) {
-		return latest, nil
+	if len(s.Kept()) == 0 {
+		return nil
 	}
-	config, err := now.config()
-	if err != nil {
-		return nil, err
+	return s.State().Backend
+}
+
+// check reports whether the backend's present settings work, moves to them if
+// so, and publishes what it found.
+func (s *Store) check(ctx context.Context, backend *v1alpha1.LockBackend, conns *connections) bool {
+	state := s.State()
+	next, err := s.connect(backend, conns.wanted)
+	reconnected := conns.want(next)
+	if err == nil {
+		err = next.check(ctx, &state)
 	}
-	driver, err := s.pool.open(backend, config)
-	if err != nil {
-		return nil, err
+	if err == nil && next != conns.inUse {
+		s.SetDriver(s.pool.metrics.timed(s.Name, next.driver), max(state.Lease, time.Second))
+		conns.inUse.close()
+		conns.inUse, reconnected = next, true
 	}
-	return &connection{settings: now, driver: driver}, nil
+	state.Up = err == nil
+	if older := conns.inUse; older != nil && older != next {
+		state.Up = older.check(ctx, &state) == nil
+	}
+	// An error's text can differ each time, as by a port. Every waiter would be rewritten.
+	if state.Backend == nil || reconnected || reasonFor(err) != reasonFor(state.Problem) || errors.Is(err, backends.ErrConfig) {
+		state.Problem = err
+	}
+	state.Backend = backend
+	if ctx.Err() == nil {
+		s.publish(ctx, state, reconnected)
+	}
+	return err == nil
 }
 
 func (s *Store) publish(ctx context.Context, state State, reconnected bool) {
@@ -186,22 +175,6 @@ func (s *Store) publish(ctx context.Context, state State, reconnected bool) {
 		log.Info("backend is ready", "backend", s.Name)
 	}
 	s.pool.tell(func(l Listener) { l.StoreChanged(s.Name) })
-}
-
-func (c *connection) check(ctx context.Context, state *State) error {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	health, err := c.driver.Check(ctx)
-	if err == nil {
-		state.Health = health
-	}
-	return err
-}
-
-func (c *connection) close() {
-	if c != nil {
-		_ = c.driver.Close() // it releases nothing, so nothing depends on it
-	}
 }
 
 // reasonFor is the reason of a backend's Ready condition.
