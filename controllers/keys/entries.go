@@ -53,24 +53,34 @@ func (p *pass) entryOf(grant v1alpha1.Grant, c *claim) *entry {
 	return e
 }
 
-// acquire asks the store for e. If it is not granted, somebody outside is ahead.
-func (p *pass) acquire(e *entry, floor int64) (result backends.Result, err error) {
+// ask makes one call to the store for e, and notes the answer in it.
+func (p *pass) ask(e *entry, floor int64) (result backends.Result, err error) {
 	e.stopWatching()
 	e.Owner = p.store.Owner
+	err = p.inStore(func(ctx context.Context) (err error) {
+		result, err = p.store.Acquire(ctx, e.Entry, floor)
+		return err
+	})
+	if err != nil {
+		return result, err
+	}
+	e.adopted, e.deadline = true, result.Deadline
+	if result.Granted() {
+		e.behind = time.Time{}
+	} else {
+		e.behind = cmp.Or(e.behind, time.Now())
+	}
+	return result, nil
+}
+
+// acquire asks for e, and clears orphans out of its way. If it is not granted,
+// somebody outside is ahead.
+func (p *pass) acquire(e *entry, floor int64) (backends.Result, error) {
 	for {
-		err = p.inStore(func(ctx context.Context) (err error) {
-			result, err = p.store.Acquire(ctx, e.Entry, floor)
-			return err
-		})
-		if err != nil {
+		result, err := p.ask(e, floor)
+		if err != nil || result.Granted() {
 			return result, err
 		}
-		e.adopted, e.deadline = true, result.Deadline
-		if result.Granted() {
-			e.behind = time.Time{}
-			return result, nil
-		}
-		e.behind = cmp.Or(e.behind, time.Now())
 		own := slices.DeleteFunc(slices.Clone(result.Ahead), func(ahead backends.Entry) bool { return ahead.Owner != e.Owner })
 		p.suspects = append(p.suspects, own...)
 		switch {

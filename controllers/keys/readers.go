@@ -1,10 +1,8 @@
 package keys
 
 import (
-	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/dlock-io/dlock/backends"
 )
@@ -28,15 +26,8 @@ func (p *pass) askForReaders(claims []*claim) {
 	entries, results := make([]*entry, len(claims)), make([]backends.Result, len(claims))
 	var calls sync.WaitGroup
 	for i, c := range claims {
-		e := p.entryOf(c.grant, c)
-		e.stopWatching()
-		e.Owner, entries[i] = p.store.Owner, e
-		calls.Go(func() {
-			_ = p.inStore(func(ctx context.Context) (err error) {
-				results[i], err = p.store.Acquire(ctx, e.Entry, floor)
-				return err
-			})
-		})
+		entries[i] = p.entryOf(c.grant, c)
+		calls.Go(func() { results[i], _ = p.ask(entries[i], floor) })
 	}
 	calls.Wait()
 	p.offers = map[*entry]backends.Result{}
@@ -44,9 +35,8 @@ func (p *pass) askForReaders(claims []*claim) {
 	taken := map[int64]bool{}
 	for i, e := range entries {
 		if token := results[i].Token; results[i].Granted() && !taken[token] {
-			taken[token] = true
+			taken[token], p.offers[e] = true, results[i]
 			p.tokens.saw(token)
-			e.adopted, e.deadline, e.behind, p.offers[e] = true, results[i].Deadline, time.Time{}, results[i]
 		}
 	}
 }
