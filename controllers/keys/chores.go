@@ -55,7 +55,7 @@ func finalChore(c *claim) chore {
 		return removeFinalizer
 	case c.DeletionTimestamp != nil:
 		return noChore
-	case madeForPod(c) && c.pod != nil && c.pod.gone:
+	case c.madeForPod() && c.pod != nil && c.pod.gone:
 		return deleteClaim
 	case c.Renews() && c.Status.ReleasedAt != nil:
 		end := c.Status.ReleasedAt.Add(clientRecordLasts)

@@ -50,14 +50,6 @@ type claim struct {
 	queued   verdict // the verdict for waiting behind that claim
 }
 
-// verdict is the part of a status that tells a person where a claim stands.
-type verdict struct {
-	phase     v1alpha1.Phase
-	reason    v1alpha1.Reason
-	blockedBy string
-	message   string
-}
-
 func newClaim(seen sighting) *claim {
 	object := seen.New
 	c := &claim{

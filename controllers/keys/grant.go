@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -150,18 +149,10 @@ func (p *pass) takeEntry(c *claim) (int64, turn) {
 		p.watchEntry(e)
 		return 0, p.block(c, e.blocked)
 	}
-	if !p.ok(p.api(func(ctx context.Context) error { return p.tokens.cover(ctx, p.Client, p.spec, result.Token) })) {
+	if !p.ok(p.cover(result.Token)) {
 		return 0, halted
 	}
 	return result.Token, served
-}
-
-func (p *pass) floor() (floor int64, err error) {
-	err = p.api(func(ctx context.Context) (err error) {
-		floor, err = p.tokens.floor(ctx, p.Client, p.spec)
-		return err
-	})
-	return floor, err
 }
 
 // storeFailed halts c's turn on a call that the store's checks did not foresee.

@@ -48,14 +48,6 @@ func (p *pass) judgeOne(c *claim) (err error) {
 	return err
 }
 
-func failed(reason v1alpha1.Reason, message string) verdict {
-	return verdict{phase: v1alpha1.Failed, reason: reason, message: message}
-}
-
-func waiting(reason v1alpha1.Reason, message string) verdict {
-	return verdict{phase: v1alpha1.Waiting, reason: reason, message: message}
-}
-
 func (p *pass) judgeWaiter(c *claim) verdict {
 	broken, _ := p.broken(c)
 	switch {
@@ -122,15 +114,9 @@ func (p *pass) judgeHolder(c *claim) (verdict, error) {
 
 // naturalEnd is the verdict on a holder that is known, or taken, to have stopped.
 func (p *pass) naturalEnd(c *claim) (verdict, error) {
-	released := func(reason v1alpha1.Reason, message string) verdict {
-		return verdict{phase: v1alpha1.Released, reason: reason, message: message}
-	}
 	if c.pod != nil {
-		if reason, message, err := p.podEnd(c); reason != "" || err != nil {
-			if err != nil {
-				return verdict{}, err
-			}
-			return released(reason, message), nil
+		if end, err := p.podEnd(c); end.phase != "" || err != nil {
+			return end, err
 		}
 	}
 	switch {
@@ -157,32 +143,26 @@ func (p *pass) reasonToStop(c *claim, broken string) verdict {
 		given = c.shown.reason
 	}
 	is := func(reason v1alpha1.Reason, now bool) bool { return given == reason || given == "" && now }
-	stop := func(reason v1alpha1.Reason, message string) verdict {
-		return verdict{phase: v1alpha1.Stopping, reason: reason, message: message}
-	}
 	switch loss := p.entries[c.grant.UID].loss; {
 	case is(v1alpha1.ReasonBroken, broken != ""):
-		return stop(v1alpha1.ReasonBroken, cmp.Or(broken, "the claim was broken"))
+		return stopping(v1alpha1.ReasonBroken, cmp.Or(broken, "the claim was broken"))
 	case is(v1alpha1.ReasonLost, loss != ""):
-		return stop(v1alpha1.ReasonLost, cmp.Or(loss, "the store's lock was lost"))
+		return stopping(v1alpha1.ReasonLost, cmp.Or(loss, "the store's lock was lost"))
 	case c.pod != nil && is(v1alpha1.ReasonPodVanished, c.pod.gone):
-		return stop(v1alpha1.ReasonPodVanished, fmt.Sprintf("pod %s vanished with no sign that it stopped", c.PodName()))
+		return stopping(v1alpha1.ReasonPodVanished, fmt.Sprintf("pod %s vanished with no sign that it stopped", c.PodName()))
 	case is(v1alpha1.ReasonExpired, c.Gated() && p.expired(c)):
-		return stop(v1alpha1.ReasonExpired, fmt.Sprintf("its max-hold of %s has passed", c.Spec.TTL.Or(0)))
+		return stopping(v1alpha1.ReasonExpired, fmt.Sprintf("its max-hold of %s has passed", c.Spec.TTL.Or(0)))
 	case is(v1alpha1.ReasonPodStuck, p.stuck(c)):
-		return stop(v1alpha1.ReasonPodStuck, "its pod could not start, and another claim wants the key")
+		return stopping(v1alpha1.ReasonPodStuck, "its pod could not start, and another claim wants the key")
 	}
 	return verdict{}
 }
 
 // whatEnds is the verdict on a holder that may go on.
 func (p *pass) whatEnds(c *claim) verdict {
-	held := func(reason v1alpha1.Reason, message string) verdict {
-		return verdict{phase: v1alpha1.Held, reason: reason, message: message}
-	}
 	switch {
 	case c.pod != nil:
-		return held(p.untilPodEnds(c))
+		return p.untilPodEnds(c)
 	case c.Renews():
 		return held(v1alpha1.ReasonUntilExpiry, fmt.Sprintf("held until its client releases it, or has not renewed it for %s", c.Spec.TTL.Duration))
 	case c.Spec.TTL != nil:

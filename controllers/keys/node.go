@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
 	"github.com/dlock-io/dlock/controllers/watch"
@@ -36,33 +35,33 @@ func (s *pod) timeToStop() time.Duration {
 }
 
 // vanishedPodEnd waits until no node can still be running a pod that is gone.
-func (p *pass) vanishedPodEnd(c *claim) (v1alpha1.Reason, string, error) {
+func (p *pass) vanishedPodEnd(c *claim) (verdict, error) {
 	s := c.pod
 	if s.vigil == nil {
 		if err := p.beginVigil(c); err != nil {
-			return "", "", err
+			return verdict{}, err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.vigil)) {
 		how, err := p.givenUp(c, name)
 		if how != "" && s.node != "" {
-			return v1alpha1.ReasonNodeGivenUp, how, nil
+			return released(v1alpha1.ReasonNodeGivenUp, how), nil
 		}
 		clean := how != ""
 		if !clean && err == nil {
 			clean, err = p.hadTime(c, name)
 		}
 		if err != nil {
-			return "", "", err
+			return verdict{}, err
 		}
 		if clean {
 			delete(s.vigil, name)
 		}
 	}
 	if len(s.vigil) > 0 {
-		return "", "", nil
+		return verdict{}, nil
 	}
-	return v1alpha1.ReasonPodEnded, fmt.Sprintf("pod %s vanished, and its node has had time to stop it", c.PodName()), nil
+	return released(v1alpha1.ReasonPodEnded, fmt.Sprintf("pod %s vanished, and its node has had time to stop it", c.PodName())), nil
 }
 
 // beginVigil lists the nodes that may run c's pod. The view may lack a new one.
@@ -128,10 +127,7 @@ func (p *pass) hadTime(c *claim, name string) (bool, error) {
 func (p *pass) heartbeat(c *claim, name string) (bool, error) {
 	v := c.pod.vigil[name]
 	var lease coordinationv1.Lease
-	err := p.api(func(ctx context.Context) error {
-		return p.Client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceNodeLease, Name: name}, &lease)
-	})
-	switch {
+	switch err := p.get(corev1.NamespaceNodeLease, name, &lease); {
 	case apierrors.IsNotFound(err): // such a node has only its condition
 		return true, nil
 	case err != nil:
@@ -160,8 +156,7 @@ func (p *pass) givenUp(c *claim, name string) (string, error) {
 // liveNode returns nil for a node that is gone.
 func (p *pass) liveNode(name string) (*watch.Node, error) {
 	var live corev1.Node
-	err := p.api(func(ctx context.Context) error { return p.Client.Get(ctx, client.ObjectKey{Name: name}, &live) })
-	switch {
+	switch err := p.get("", name, &live); {
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
 	"github.com/dlock-io/dlock/backends"
@@ -95,6 +96,13 @@ func (p *pass) api(call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(p.ctx, apiTimeout)
 	defer cancel()
 	return call(ctx)
+}
+
+// get reads an object live.
+func (p *pass) get(namespace, name string, into client.Object) error {
+	return p.api(func(ctx context.Context) error {
+		return p.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
+	})
 }
 
 // inParallel calls do for every item, and waits.

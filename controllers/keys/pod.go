@@ -1,13 +1,10 @@
 package keys
 
 import (
-	"context"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -90,15 +87,12 @@ func (p *pass) findPod(c *claim) error {
 	}
 	// The garbage collector can be quicker than the view to see that the pod is leaving.
 	collectable := c.phase.Holding() && c.DeletionTimestamp != nil && len(c.OwnerReferences) > 0 && !c.Gated() && !s.leaving()
-	if s.gone || s.mirrored && !collectable || c.phase.Final() && !c.unsettled && !madeForPod(c) {
+	if s.gone || s.mirrored && !collectable || c.phase.Final() && !c.unsettled && !c.madeForPod() {
 		return nil
 	}
 
 	var live corev1.Pod
-	err := p.api(func(ctx context.Context) error {
-		return p.Client.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: c.PodName()}, &live)
-	})
-	switch {
+	switch err := p.get(c.Namespace, c.PodName(), &live); {
 	case client.IgnoreNotFound(err) != nil:
 		return fmt.Errorf("reading pod %s: %w", c.PodName(), err)
 	case err == nil && (s.uid == "" || s.uid == live.UID):
@@ -110,7 +104,7 @@ func (p *pass) findPod(c *claim) error {
 	return nil
 }
 
-func madeForPod(c *claim) bool { return c.MadeFor() != "" }
+func (c *claim) madeForPod() bool { return c.MadeFor() != "" }
 
 // ended reports whether the pod is known to run nothing, now or later.
 func (s *pod) ended() bool { return s != nil && (s.unbound || s.last != nil && s.last.Ended) }
@@ -143,67 +137,42 @@ func (s *pod) status() *v1alpha1.PodStatus {
 }
 
 // podEnd says why a holder's pod no longer needs the lock, if that is so.
-func (p *pass) podEnd(c *claim) (v1alpha1.Reason, string, error) {
+func (p *pass) podEnd(c *claim) (verdict, error) {
 	switch s := c.pod; {
 	case s.ended():
-		return v1alpha1.ReasonPodEnded, fmt.Sprintf("pod %s has ended", c.PodName()), nil
-	case s.reached && madeForPod(c):
-		return v1alpha1.ReasonReleasePoint, fmt.Sprintf("pod %s reached its release-on point", c.PodName()), nil
+		return released(v1alpha1.ReasonPodEnded, fmt.Sprintf("pod %s has ended", c.PodName())), nil
+	case s.reached && c.madeForPod():
+		return released(v1alpha1.ReasonReleasePoint, fmt.Sprintf("pod %s reached its release-on point", c.PodName())), nil
 	case s.gone:
 		return p.vanishedPodEnd(c)
 	case s.node == "":
-		return "", "", nil
+		return verdict{}, nil
 	}
 	// A node that was never there has not been given up: its pod may be early.
 	c.pod.nodeKnown = c.pod.nodeKnown || c.shown.reason == v1alpha1.ReasonNodeUnreachable || p.View.Nodes.Get("", c.pod.node) != nil
 	if !c.pod.nodeKnown {
-		return "", "", nil
+		return verdict{}, nil
 	}
 	how, err := p.givenUp(c, c.pod.node)
 	if how == "" {
-		return "", "", err
+		return verdict{}, err
 	}
-	return v1alpha1.ReasonNodeGivenUp, how, nil
+	return released(v1alpha1.ReasonNodeGivenUp, how), nil
 }
 
 // untilPodEnds says what a pod's hold waits for.
-func (p *pass) untilPodEnds(c *claim) (v1alpha1.Reason, string) {
+func (p *pass) untilPodEnds(c *claim) verdict {
 	if name := p.unreachableNode(c.pod); name != "" {
-		return v1alpha1.ReasonNodeUnreachable, fmt.Sprintf("node %[1]s is unreachable, so pod %[2]s may still run; once the node is surely off, "+
-			"free the lock with kubectl delete node %[1]s, or kubectl taint node %[1]s %[3]s:NoExecute", name, c.PodName(), corev1.TaintNodeOutOfService)
+		return held(v1alpha1.ReasonNodeUnreachable, fmt.Sprintf("node %[1]s is unreachable, so pod %[2]s may still run; once the node is surely off, "+
+			"free the lock with kubectl delete node %[1]s, or kubectl taint node %[1]s %[3]s:NoExecute", name, c.PodName(), corev1.TaintNodeOutOfService))
 	}
 	switch {
 	case c.pod.gone && c.pod.node == "":
-		return v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until every node has been Ready for the %s that stopping it could take", c.pod.timeToStop())
+		return held(v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until every node has been Ready for the %s that stopping it could take", c.pod.timeToStop()))
 	case c.pod.gone:
-		return v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until node %s has been Ready for the %s that stopping it could take", c.pod.node, c.pod.timeToStop())
+		return held(v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until node %s has been Ready for the %s that stopping it could take", c.pod.node, c.pod.timeToStop()))
 	case c.Spec.TTL != nil:
-		return v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until pod %s ends, with a limit of %s", c.PodName(), c.Spec.TTL.Duration)
+		return held(v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until pod %s ends, with a limit of %s", c.PodName(), c.Spec.TTL.Duration))
 	}
-	return v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until pod %s ends", c.PodName())
-}
-
-// mustDeletePod reports whether ending the hold takes a deletion that is yet to be made.
-func (c *claim) mustDeletePod() bool {
-	s := c.pod
-	return c.Gated() && madeForPod(c) && !s.over() && !s.reached && !s.stopped
-}
-
-// deletePod stops a gated holder, by the deadline if there is one.
-func (p *pass) deletePod(c *claim, deadline time.Time) bool {
-	s := c.pod
-	options := []client.DeleteOption{client.Preconditions{UID: &s.uid}}
-	if !deadline.IsZero() {
-		// The kubelet needs a moment to act, and a grace of 0 would hide whether it did.
-		left := int64((time.Until(deadline) - 2*time.Second) / time.Second)
-		options = append(options, client.GracePeriodSeconds(max(min(left, s.grace), 1)))
-	}
-	err := p.api(func(ctx context.Context) error {
-		return p.Client.Delete(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.PodName()}}, options...)
-	})
-	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-		return p.ok(fmt.Errorf("deleting pod %s: %w", c.PodName(), err))
-	}
-	s.stopped, s.stopBy = true, deadline
-	return true
+	return held(v1alpha1.ReasonUntilPodEnds, fmt.Sprintf("held until pod %s ends", c.PodName()))
 }

@@ -50,35 +50,42 @@ func (t *tokens) saw(token int64) {
 	t.highest = max(t.highest, token)
 }
 
-// floor is at least every token that has been published on the backend.
-func (t *tokens) floor(ctx context.Context, c client.Client, backend *v1alpha1.LockBackend) (int64, error) {
-	if err := t.cover(ctx, c, backend, 0); err != nil {
-		return 0, err
-	}
+// covers reports whether this term has reserved every token that it has seen. A
+// higher one may be in another term's block.
+func (t *tokens) covers(backend *v1alpha1.LockBackend) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.highest, nil
+	return t.backend == backend.UID && t.highest <= t.reserved
+}
+
+// floor is at least every token that has been published on the backend.
+func (p *pass) floor() (int64, error) {
+	if err := p.cover(0); err != nil {
+		return 0, err
+	}
+	p.tokens.mu.Lock()
+	defer p.tokens.mu.Unlock()
+	return p.tokens.highest, nil
 }
 
 // cover must succeed before token is published.
-func (t *tokens) cover(ctx context.Context, c client.Client, backend *v1alpha1.LockBackend, token int64) error {
-	covered := func() bool {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.highest = max(t.highest, token)
-		return t.backend == backend.UID && t.highest <= t.reserved // a higher one may be in another term's block
-	}
-	if covered() {
+func (p *pass) cover(token int64) error {
+	t := p.tokens
+	t.saw(token)
+	if t.covers(p.spec) {
 		return nil
 	}
-	if err := t.raising.Acquire(ctx, 1); err != nil {
-		return fmt.Errorf("reserving tokens: %w", err)
-	}
-	defer t.raising.Release(1)
-	if covered() {
-		return nil
-	}
-	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return t.raise(ctx, c, backend) }); err != nil {
+	err := p.api(func(ctx context.Context) error {
+		if err := t.raising.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer t.raising.Release(1)
+		if t.covers(p.spec) {
+			return nil
+		}
+		return retry.RetryOnConflict(retry.DefaultRetry, func() error { return t.raise(ctx, p.Client, p.spec) })
+	})
+	if err != nil {
 		return fmt.Errorf("reserving tokens: %w", err)
 	}
 	return nil
