@@ -50,26 +50,9 @@ func (l *leader) campaign(ctx context.Context) error {
 	}
 
 	won := make(chan context.Context)
-	election := leaderelection.LeaderElectionConfig{
-		Lock: lock, Name: electionLease, ReleaseOnCancel: true,
-		LeaseDuration: lease, RenewDeadline: lease * 7 / 10, RetryPeriod: lease / 10,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(leading context.Context) {
-				select {
-				case won <- leading:
-				case <-leading.Done():
-				}
-			},
-			OnStoppedLeading: func() {},
-		},
-	}
 	var electing sync.WaitGroup
 	defer electing.Wait()
-	electing.Go(func() {
-		for ctx.Err() == nil {
-			leaderelection.RunOrDie(ctx, election)
-		}
-	})
+	electing.Go(func() { elect(ctx, lock, lease, won) })
 	for {
 		leading := l.standBy(ctx, won)
 		if leading == nil {
@@ -85,6 +68,26 @@ func (l *leader) campaign(ctx context.Context) error {
 			case <-time.After(100 * time.Millisecond):
 			}
 		}
+	}
+}
+
+// elect sends won a context for each time that this replica leads, until ctx ends.
+func elect(ctx context.Context, lock resourcelock.Interface, lease time.Duration, won chan<- context.Context) {
+	election := leaderelection.LeaderElectionConfig{
+		Lock: lock, Name: electionLease, ReleaseOnCancel: true,
+		LeaseDuration: lease, RenewDeadline: lease * 7 / 10, RetryPeriod: lease / 10,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(leading context.Context) {
+				select {
+				case won <- leading:
+				case <-leading.Done():
+				}
+			},
+			OnStoppedLeading: func() {},
+		},
+	}
+	for ctx.Err() == nil {
+		leaderelection.RunOrDie(ctx, election)
 	}
 }
 
