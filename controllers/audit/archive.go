@@ -77,6 +77,13 @@ func (a *archive) load(ctx context.Context, namespace string) error {
 		p := &page{name: history.Name, version: history.ResourceVersion}
 		for _, hold := range history.Holds {
 			p.holds = append(p.holds, &hold)
+			if err := a.confirm(ctx, history.Namespace, &hold); err != nil {
+				if a.loaded {
+					return err
+				}
+				a.stale[history.Namespace] = true // so that only this namespace waits
+				continue
+			}
 			best := a.ledger.adopt(history.Namespace, &hold, now)
 			if !a.loaded && hold.Open() && !best.Open() && (!best.EndObserved() || best.EndedAt.Time.Before(a.began)) {
 				a.late(history.Namespace, best)
@@ -84,6 +91,24 @@ func (a *archive) load(ctx context.Context, namespace string) error {
 		}
 		a.pages[history.Namespace] = append(a.pages[history.Namespace], p)
 		a.ledger.touch(history.Namespace)
+	}
+	return nil
+}
+
+// confirm fails if adopting a stored hold would end it while its claim holds.
+// The ledger lacks such a hold only if the watch is behind, as after a pause.
+func (a *archive) confirm(ctx context.Context, namespace string, stored *v1alpha1.Hold) error {
+	if !stored.Open() || !a.ledger.lacks(namespace, stored.UID) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var live v1alpha1.DistributedLock
+	if err := a.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: stored.Claim}, &live); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if live.UID == stored.UID && live.Phase().Holding() {
+		return fmt.Errorf("the watch has yet to show the grant of claim %s", stored.Claim)
 	}
 	return nil
 }

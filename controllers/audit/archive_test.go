@@ -29,12 +29,23 @@ type pageStore struct {
 	mu     sync.Mutex
 	pages  map[client.ObjectKey]*v1alpha1.LockHistory
 	writes int
+	claims []*v1alpha1.DistributedLock // what a live read finds
 	// fault, if set, is asked before each write whether to apply it and what to reply.
 	fault func(namespace string) (apply bool, err error)
 }
 
 func newPageStore() *pageStore {
 	return &pageStore{pages: map[client.ObjectKey]*v1alpha1.LockHistory{}}
+}
+
+func (s *pageStore) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	for _, c := range s.claims {
+		if client.ObjectKeyFromObject(c) == key {
+			c.DeepCopyInto(into.(*v1alpha1.DistributedLock))
+			return nil
+		}
+	}
+	return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
 }
 
 func (s *pageStore) List(_ context.Context, into client.ObjectList, options ...client.ListOption) error {

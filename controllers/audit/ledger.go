@@ -53,9 +53,16 @@ func (l *ledger) record(namespace string, hold *v1alpha1.Hold) {
 	}
 }
 
-// adopt takes a hold as it is stored, and returns the best record of it. The
-// ledger has every live holder, so an open hold that it lacks has ended unseen.
-// Should the watch merely be late, record opens the hold again.
+// lacks reports whether the ledger keeps holds, but not this one.
+func (l *ledger) lacks(namespace string, uid types.UID) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.size > 0 && l.find(namespace, uid) == nil
+}
+
+// adopt takes a hold as it is stored, and returns the best record of it. An open
+// hold that the ledger lacks has ended unseen, as the caller has confirmed.
+// Should a late watch yet show the hold, record takes its word.
 func (l *ledger) adopt(namespace string, stored *v1alpha1.Hold, now time.Time) *v1alpha1.Hold {
 	l.mu.Lock()
 	defer l.mu.Unlock()

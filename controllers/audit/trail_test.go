@@ -282,6 +282,35 @@ func TestLeaderWithALateWatchReopensAHold(t *testing.T) {
 	})
 }
 
+func TestLeaderWithALateWatchEndsNoLiveHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, live, gone := newPageStore(), newClaim("shop", "a", hold), newClaim("bank", "b", hold)
+		store.claims = []*claim{live.DeepCopy()}
+		newReplica(t, store, live, gone).term(func() {})
+		r := newReplica(t, store)
+		r.term(func() {
+			r.show(newClaim("shop", "c"), hold)
+			time.Sleep(time.Minute)
+			r.expect("before the watch shows it", map[string]v1alpha1.Reason{"shop/a": "", "bank/b": "Unobserved"}, store.reasons(t))
+			r.show(live)
+		})
+		r.expect("after", map[string]v1alpha1.Reason{"shop/a": "", "shop/c": "", "bank/b": "Unobserved"}, store.reasons(t))
+	})
+}
+
+func TestPausedLeaderEndsNoHoldThatItsSuccessorGranted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, old, live := newPageStore(), newClaim("shop", "old", hold), newClaim("shop", "live", hold)
+		store.claims = []*claim{live.DeepCopy()}
+		paused := newReplica(t, store, old)
+		paused.term(func() {
+			newReplica(t, store, live).term(func() {})
+			paused.must(paused.view.Claims.Delete(old)) // all that it hears before its term ends
+		})
+		paused.expect("the live hold's end", v1alpha1.Reason(""), store.reasons(t)["shop/live"])
+	})
+}
+
 func TestNewNamespaceOfAnOldNameInheritsNoHistory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newPageStore()
