@@ -35,8 +35,8 @@ func operatorCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 			if threshold.UnmarshalText([]byte(level)) != nil {
 				return fmt.Errorf("--log-level is debug, info or error, not %q", level)
 			}
-			if o.LeaderLease < time.Second || o.StuckAfter <= 0 || o.HistorySize < 0 {
-				return errors.New("--leader-lease must be at least 1s, --stuck-after more than 0s, and --history-size at least 0")
+			if o.LeaderLease < time.Second || o.StuckAfter <= 0 || o.HistorySize < 0 || o.OnceLimit < 0 {
+				return errors.New("--leader-lease must be at least 1s, --stuck-after more than 0s, and --history-size and --once-limit at least 0")
 			}
 			config, _, err := loadConfig(flags)
 			if err != nil {
@@ -67,6 +67,7 @@ func operatorCommand(flags *genericclioptions.ConfigFlags) *cobra.Command {
 	f.BoolVar(&o.DefaultBackend, "default-backend", true, "create the LockBackend named default when it is absent")
 	f.DurationVar(&o.StuckAfter, "stuck-after", 5*time.Minute, "how long a holder's pod may fail to start while others wait; an unschedulable one gets six times this")
 	f.IntVar(&o.HistorySize, "history-size", 10_000, "how many ended holds the history keeps")
+	f.IntVar(&o.OnceLimit, "once-limit", 10_000, "how many once records a namespace may have on a backend with no store")
 	f.StringVar(&level, "log-level", "info", "debug, info or error")
 	return cmd
 }

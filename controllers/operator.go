@@ -44,6 +44,7 @@ type Options struct {
 	DefaultBackend bool
 	StuckAfter     time.Duration
 	HistorySize    int
+	OnceLimit      int
 }
 
 // Run runs one replica until ctx ends. Every replica watches the cluster, serves
@@ -73,7 +74,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		options: o, config: config,
 		engine: keys.Options{
 			Client: c, View: view, Recorder: recorder, StuckAfter: o.StuckAfter,
-			Stores: stores.NewPool(view, o.Namespace, stores.Drivers(c, o.Namespace), metrics.Registry),
+			Stores: stores.NewPool(view, o.Namespace, stores.Drivers(c, o.Namespace, o.OnceLimit), metrics.Registry),
 		},
 		trail: audit.New(view, c, recorder, logr.FromContextOrDiscard(ctx), metrics.Registry, o.HistorySize),
 	}

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/backends"
@@ -19,11 +21,19 @@ type driver struct {
 	backend   string
 	last      atomic.Int64 // token
 	nextSweep time.Time    // only Check uses it
+
+	limit    int64           // of the records in a key space
+	tallies  *cache.Expiring // of *tally, by key space
+	counting singleflight.Group
 }
 
-// Open returns the driver of the named backend. It keeps once records as Leases in namespace.
-func Open(c client.Client, namespace, backend string) backends.Driver {
-	d := &driver{client: c, namespace: namespace, backend: backend, nextSweep: time.Now().Add(sweepEvery)}
+// Open returns the driver of the named backend. It keeps once records as Leases
+// in namespace, up to limit for each key space. Past that, Record fails with ErrUnsupported.
+func Open(c client.Client, namespace, backend string, limit int) backends.Driver {
+	d := &driver{
+		client: c, namespace: namespace, backend: backend, nextSweep: time.Now().Add(sweepEvery),
+		limit: int64(limit), tallies: cache.NewExpiring(),
+	}
 	d.last.Store(time.Now().UnixMicro())
 	return d
 }

@@ -2,6 +2,7 @@ package incluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -20,6 +21,7 @@ import (
 // A record is a Lease whose holder is the claim that began the work.
 const (
 	expiresLabel        = "dlock.io/once-expires" // in Unix milliseconds
+	spaceLabel          = "dlock.io/once-space"
 	succeededAnnotation = "dlock.io/succeeded"
 	sweepEvery          = 15 * time.Second
 	sweepBatch          = 100
@@ -35,18 +37,23 @@ func (d *driver) Record(ctx context.Context, r backends.Record, remember time.Du
 	fresh := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: name.Namespace, Name: name.Name,
-			Labels:      map[string]string{expiresLabel: strconv.FormatInt(time.Now().Add(remember).UnixMilli(), 10)},
+			Labels:      map[string]string{expiresLabel: strconv.FormatInt(time.Now().Add(remember).UnixMilli(), 10), spaceLabel: d.space(r.Key)},
 			Annotations: map[string]string{"dlock.io/key": r.Key.Name, "dlock.io/once": r.ID},
 		},
 		Spec: coordinationv1.LeaseSpec{HolderIdentity: &r.Claim},
 	}
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 	err := retry.OnError(retry.DefaultRetry, raced, func() error {
-		if err := d.client.Create(ctx, fresh.DeepCopy()); !apierrors.IsAlreadyExists(err) {
-			return err
+		created := d.create(ctx, fresh.DeepCopy())
+		full := errors.Is(created, errFull) // an id that is recorded is answered all the same
+		if !full && !apierrors.IsAlreadyExists(created) {
+			return created
 		}
 		var stored coordinationv1.Lease
-		if err := d.client.Get(ctx, name, &stored); err != nil {
+		if err := d.client.Get(ctx, name, &stored); full && apierrors.IsNotFound(err) {
+			return fmt.Errorf("%w: its namespace (on a Global backend, all together) has %d once records, which is the limit; wait for some to expire, "+
+				"use a shorter remember or a backend with a store, or ask an admin to raise the operator's --once-limit", backends.ErrUnsupported, d.limit)
+		} else if err != nil {
 			return err
 		}
 		if expires, _ := strconv.ParseInt(stored.Labels[expiresLabel], 10, 64); expires <= time.Now().UnixMilli() {

@@ -137,7 +137,7 @@ func (p *pass) takeEntry(c *claim) (int64, turn) {
 	}
 	switch {
 	case errors.Is(err, backends.ErrUnsupported):
-		return 0, p.turnAway(c, p.status(c, failed(v1alpha1.ReasonRejected, v1alpha1.Plain(err.Error(), 600))))
+		return 0, p.reject(c, err)
 	case errors.Is(err, errBehindOwn):
 		p.ok(err)
 		return 0, halted
@@ -162,6 +162,11 @@ func (p *pass) storeFailed(c *claim, err error) turn {
 		return p.block(c, c.shown) // the text of an error can differ each time
 	}
 	return p.block(c, waiting(v1alpha1.ReasonBackendUnavailable, p.unavailable(err)))
+}
+
+// reject ends a claim that its store cannot keep.
+func (p *pass) reject(c *claim, cause error) turn {
+	return p.turnAway(c, p.status(c, failed(v1alpha1.ReasonRejected, v1alpha1.Plain(cause.Error(), 600))))
 }
 
 // turnAway ends an admitted claim without a grant.

@@ -27,6 +27,8 @@ func (p *pass) recordOnce(c *claim) turn {
 		return err
 	})
 	switch {
+	case errors.Is(err, backends.ErrUnsupported):
+		return p.reject(c, err)
 	case err != nil:
 		return p.storeFailed(c, err)
 	case first.Claim == string(c.UID):

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/dlock-io/dlock/backends"
 )
 
 // inStore makes one call to the store, unless its checks show that to be futile.
@@ -21,8 +23,8 @@ func (p *pass) inStore(call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(p.ctx, timeout)
 	defer cancel()
 	err := call(ctx)
-	if err == nil {
-		return nil
+	if err == nil || errors.Is(err, backends.ErrUnsupported) {
+		return err
 	}
 	p.store.Recheck()
 	// A call that took much longer than its timeout tells only that this process was paused.

@@ -11,8 +11,9 @@ import (
 	"github.com/dlock-io/dlock/backends/zookeeper"
 )
 
-// Drivers opens the driver that a backend's spec asks for. namespace is the operator's.
-func Drivers(c client.Client, namespace string) Opener {
+// Drivers opens the driver that a backend's spec asks for. namespace is the operator's,
+// and onceLimit bounds the once records that each key space keeps there.
+func Drivers(c client.Client, namespace string, onceLimit int) Opener {
 	return func(backend *v1alpha1.LockBackend, config backends.Config) (backends.Driver, error) {
 		switch spec := backend.Spec; {
 		case spec.Etcd != nil:
@@ -29,7 +30,7 @@ func Drivers(c client.Client, namespace string) Opener {
 			config.Addresses = spec.ZooKeeper.Servers
 			return zookeeper.Open(config)
 		}
-		return incluster.Open(c, namespace, backend.Name), nil
+		return incluster.Open(c, namespace, backend.Name, onceLimit), nil
 	}
 }
 

@@ -44,7 +44,7 @@ func runWithStores(m *testing.M) int {
 	defer etcdServer.Stop()
 	defer redisServer.Stop()
 	defer zookeeperServer.Stop()
-	return rig.Main(m, &cluster, rig.Options{Replicas: 1, OperatorArgs: []string{"--stuck-after=" + stuckAfter.String(), "--leader-lease=60s"}})
+	return rig.Main(m, &cluster, rig.Options{Replicas: 1, OperatorArgs: []string{"--stuck-after=" + stuckAfter.String(), "--leader-lease=60s", fmt.Sprint("--once-limit=", onceLimit)}})
 }
 
 // The kinds of backend.

@@ -67,6 +67,9 @@ func (c apiClient) List(ctx context.Context, list client.ObjectList, options ...
 			}
 		})
 	case *metav1.PartialObjectMetadataList:
+		if list.Kind == "LeaseList" { // to count once records, and no schedule nears their limit
+			return nil
+		}
 		return listEach(ctx, c, c.world.nodeTable, func(item *corev1.Node) {
 			list.Items = append(list.Items, metav1.PartialObjectMetadata{ObjectMeta: item.ObjectMeta})
 		})

@@ -66,7 +66,7 @@ func (w *world) startOperator() *operator {
 
 func (o *operator) open(backend *v1alpha1.LockBackend, config backends.Config) (backends.Driver, error) {
 	if backend.Spec.Kubernetes != nil {
-		return inclusterDriver{incluster.Open(o.engine.Client, operatorNamespace, backend.Name), o}, nil
+		return inclusterDriver{incluster.Open(o.engine.Client, operatorNamespace, backend.Name, 100), o}, nil
 	}
 	return &storeDriver{store: o.world.store, config: config, call: func(ctx context.Context, verb, about string, apply func() error) error {
 		return o.call(ctx, &o.world.storeServer, verb, about, apply)
