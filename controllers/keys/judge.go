@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/dlock-io/dlock/api/v1alpha1"
 )
 
@@ -69,11 +66,10 @@ func (p *pass) judgeWaiter(c *claim) verdict {
 
 // backendRefusal is the verdict on a waiter that its backend's spec does not let in.
 func (p *pass) backendRefusal(c *claim) verdict {
-	selector, err := metav1.LabelSelectorAsSelector(p.spec.Spec.NamespaceSelector)
-	switch namespace := p.View.Namespaces.Get("", c.Namespace); {
+	switch closed, err := p.closedTo(c); {
 	case err != nil:
 		return waiting(v1alpha1.ReasonBackendUnavailable, p.unavailable(fmt.Errorf("namespaceSelector: %w", err)))
-	case !selector.Empty() && (namespace == nil || !selector.Matches(labels.Set(namespace.Labels))):
+	case closed:
 		return waiting(v1alpha1.ReasonBackendUnavailable, fmt.Sprintf("backend %s is closed to this namespace; ask an admin to widen its namespaceSelector", p.backend))
 	case p.spec.Spec.Redis != nil && p.spec.Spec.Redis.Topology == v1alpha1.RedisRedlock && c.Spec.Limit() != 1:
 		return failed(v1alpha1.ReasonRejected, fmt.Sprintf("backend %s is a Redlock, which takes exclusive claims only: a majority cannot bound several holders", p.backend))

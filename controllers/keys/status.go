@@ -58,10 +58,17 @@ func (p *pass) status(c *claim, v verdict) (s v1alpha1.DistributedLockStatus) {
 
 // write sets a claim's status, if the claim is still at the version that is known.
 func (p *pass) write(c *claim, status v1alpha1.DistributedLockStatus) bool {
-	return p.swap(c, "writing the status", func(ctx context.Context, object *v1alpha1.DistributedLock) error {
+	if c.overtaken {
+		return false
+	}
+	landed := p.swap(c, "writing the status", func(ctx context.Context, object *v1alpha1.DistributedLock) error {
 		object.Status = status
 		return p.Client.Status().Update(ctx, object)
 	})
+	if !landed && c.overtaken && p.mustOutrunEdits(c, status) {
+		p.outrunEdits(c, status)
+	}
+	return landed
 }
 
 // touch makes a new version of a claim. The API server makes none for a write
