@@ -38,6 +38,10 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # To tell a slow image pull from a volume that will not mount.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # To check who reads metrics, and who breaks a pod's lock.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

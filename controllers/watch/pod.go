@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,6 +42,9 @@ type Asking struct {
 	// Unplaced says that the pod is past dlock's gate but has no node, or that
 	// its node has not set up its volumes and network.
 	Unplaced bool
+	// SandboxChanged is when, by its node's clock, the pod's volumes and network
+	// were last reported to have come or gone.
+	SandboxChanged time.Time
 }
 
 // NewPod reads a pod.
@@ -61,6 +66,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 			AtReleasePoint: atReleasePoint(pod),
 			Failing:        failing(pod),
 			Unplaced:       unplaced(pod),
+			SandboxChanged: condition(pod, corev1.PodReadyToStartContainers).LastTransitionTime.Time,
 		}
 	}
 	return p
