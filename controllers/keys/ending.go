@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
+	"github.com/dlock-io/dlock/controllers/pods/request"
 )
 
 // endHolds records each hold that must stop or has ended. A claim keeps others
@@ -30,7 +31,9 @@ func (p *pass) endHold(c *claim) {
 	case c.ruling.phase.Final():
 		// First, so that the gate of a pod that has not started can no longer be lifted.
 		if !c.mustDeletePod() || p.deletePod(c, time.Time{}) {
-			p.write(c, p.status(c, c.ruling))
+			end := c.ruling
+			end.message += c.pod.whyNotDeleted()
+			p.write(c, p.status(c, end))
 		}
 	case c.phase == v1alpha1.Stopping || p.write(c, p.status(c, c.ruling)):
 		deadline := p.entries[c.grant.UID].stopBy
@@ -49,7 +52,8 @@ func (c *claim) mustDeletePod() bool {
 	return c.Gated() && c.madeForPod() && !s.over() && !s.reached && !s.stopped
 }
 
-// deletePod stops a gated holder, by the deadline if there is one.
+// deletePod stops a gated holder, by the deadline if there is one. It reports
+// whether the hold may end without another try.
 func (p *pass) deletePod(c *claim, deadline time.Time) bool {
 	s := c.pod
 	options := []client.DeleteOption{client.Preconditions{UID: &s.uid}}
@@ -61,9 +65,43 @@ func (p *pass) deletePod(c *claim, deadline time.Time) bool {
 	err := p.api(func(ctx context.Context) error {
 		return p.Client.Delete(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.PodName()}}, options...)
 	})
-	if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-		return p.ok(fmt.Errorf("deleting pod %s: %w", c.PodName(), err))
+	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) { // as by an admission policy
+		if s.refusal == "" {
+			s.refusal, c.dirty = v1alpha1.Plain(err.Error(), 400), true
+		}
+		if _, forced := p.broken(c); forced || c.deleted {
+			err = p.keepGateShut(c)
+		}
+	} else if apierrors.IsConflict(err) { // the name is another pod's now
+		err = nil
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return p.ok(fmt.Errorf("stopping pod %s: %w", c.PodName(), err))
 	}
 	s.stopped, s.stopBy = true, deadline
 	return true
+}
+
+// keepGateShut stands in for a refused deletion in a forced break. The breaker
+// vouches for a pod that has been let in. One that has not is failed, so that a
+// leader with an old view of its claims cannot let it in later.
+func (p *pass) keepGateShut(c *claim) error {
+	var live corev1.Pod
+	if err := p.get(c.Namespace, c.PodName(), &live); err != nil || live.UID != c.pod.uid || !request.HasGate(&live) {
+		return err
+	}
+	ended := live.DeepCopy()
+	ended.Status.Phase, ended.Status.Reason = corev1.PodFailed, "Lock"+string(v1alpha1.ReasonBroken)
+	ended.Status.Message = "dlock did not run the pod: its lock was broken by force"
+	return p.api(func(ctx context.Context) error {
+		return p.Client.Status().Patch(ctx, ended, client.MergeFromWithOptions(&live, client.MergeFromWithOptimisticLock{}))
+	})
+}
+
+// whyNotDeleted is a clause for a claim's message, or "".
+func (s *pod) whyNotDeleted() string {
+	if s == nil || s.refusal == "" {
+		return ""
+	}
+	return "; dlock may not delete the pod (" + s.refusal + ")"
 }

@@ -100,7 +100,9 @@ func (p *pass) judgeHolder(c *claim) (verdict, error) {
 		return failed(v1alpha1.ReasonBroken, broken), nil
 	case stop.phase != "":
 		stop.message += "; " + p.whatEnds(c).message
-		if !c.Gated() && !c.Renews() && !c.PersonsHold() && stop.reason != v1alpha1.ReasonPodVanished {
+		if refused := c.pod.whyNotDeleted(); refused != "" {
+			stop.message += refused + ", so once it has stopped, run dlock break --force"
+		} else if !c.Gated() && !c.Renews() && !c.PersonsHold() && stop.reason != v1alpha1.ReasonPodVanished {
 			stop.message += "; dlock cannot stop this holder, so once it has stopped, delete the claim or run dlock break --force"
 		}
 		return stop, nil

@@ -29,8 +29,9 @@ type pod struct {
 	vigil     map[string]*nodeVigil // the nodes that may still run it, once it has vanished
 	trouble   trouble
 
-	stopped bool      // this term has deleted it
+	stopped bool      // this term has deleted it, or a forced break has done without
 	stopBy  time.Time // the deadline that it was given then, if any
+	refusal string    // why the API server would not delete it
 }
 
 func newPod(claim *v1alpha1.DistributedLock) *pod {

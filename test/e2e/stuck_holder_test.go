@@ -1,0 +1,120 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/dlock-io/dlock/api/v1alpha1"
+	"github.com/dlock-io/dlock/test/rig"
+)
+
+func TestOnlyAnImagePullExcusesAPodWithNoSandbox(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		event string
+		age   time.Duration
+		stuck bool
+	}{
+		"a slow pull":               {event: "Pulling"},
+		"a volume will not mount":   {event: "FailedMount", stuck: true},
+		"a pull before it was lost": {event: "Pulling", age: time.Minute, stuck: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newPodScene(t)
+			pod := s.Pod("pod", rig.Asking("k"), func(p *corev1.Pod) { p.OwnerReferences = ownedBy("apps/v1", "ReplicaSet", "web") })
+			s.Must(s.AwaitUngated(s.Context(), pod))
+			s.Must(s.BindPod(s.Context(), pod, s.Node()))
+			now := metav1.Now()
+			event := &corev1.Event{
+				ObjectMeta:     metav1.ObjectMeta{Namespace: s.Namespace, Name: "kubelet"},
+				InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: s.Namespace, Name: pod.Name, UID: pod.UID},
+				Reason:         test.event, LastTimestamp: metav1.NewTime(now.Add(-test.age)),
+			}
+			s.Create(event)
+			s.Must(s.ReportPod(s.Context(), pod, func(status *corev1.PodStatus) {
+				status.Conditions = []corev1.PodCondition{{Type: corev1.PodReadyToStartContainers, Status: corev1.ConditionFalse, LastTransitionTime: now}}
+			}))
+			claim := s.awaitKey(pod, "k", v1alpha1.Held)
+			s.Claim("fix", claimSpec{Key: "k"})
+			if test.stuck {
+				s.Await(claim.Name, v1alpha1.Stopping, v1alpha1.ReasonPodStuck)
+				return
+			}
+			s.Stays(7*stuckAfter, claim.Name, v1alpha1.Held)
+		})
+	}
+}
+
+// protect has an admission policy refuse to delete the pods of pod's namespace.
+func (s podScene) protect(pod *corev1.Pod) {
+	s.T.Helper()
+	rule := admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}}
+	s.Create(&admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: &admissionv1.MatchResources{
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: s.Namespace}},
+			ResourceRules: []admissionv1.NamedRuleWithOperations{{
+				RuleWithOperations: admissionv1.RuleWithOperations{Rule: rule, Operations: []admissionv1.OperationType{admissionv1.Delete}},
+			}},
+		},
+		Validations: []admissionv1.Validation{{Expression: "false", Message: "this pod is protected"}},
+	}})
+	s.Create(&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+		PolicyName: s.Namespace, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+	}})
+	s.Eventually(func() error {
+		return mentions(fmt.Sprint(s.Client.Delete(s.T.Context(), pod, client.DryRunAll)), "this pod is protected")
+	})
+}
+
+func TestOnlyForceFreesAHolderWhosePodMayNotBeDeleted(t *testing.T) {
+	s := newPodScene(t)
+	pod := s.Pod("pod", rig.Asking("k"))
+	s.Run(pod, s.Node())
+	claim := s.awaitKey(pod, "k", v1alpha1.Held)
+	s.protect(pod)
+	s.Claim("next", claimSpec{Key: "k"})
+
+	s.Must(s.annotateAs(s.User, claim, map[string]string{v1alpha1.AnnotationBreak: "it hangs"}))
+	s.Eventually(func() error {
+		return mentions(s.Await(claim.Name, v1alpha1.Stopping).Message(), "this pod is protected", "--force")
+	})
+	s.Stays(time.Second, "next", v1alpha1.Waiting)
+
+	s.Must(s.annotateAs(s.User, claim, map[string]string{v1alpha1.AnnotationBreakForce: "it has stopped"}))
+	s.Must(mentions(s.Await(claim.Name, v1alpha1.Failed, v1alpha1.ReasonBroken).Message(), "this pod is protected"))
+	s.Await("next", v1alpha1.Held)
+}
+
+func TestForcedBreakEndsAPodThatMayNotBeDeletedBehindItsGate(t *testing.T) {
+	t.Parallel()
+	for name, force := range map[string]func(podScene, *v1alpha1.DistributedLock){
+		"by annotation": func(s podScene, claim *v1alpha1.DistributedLock) {
+			s.Must(s.annotateAs(s.User, claim, map[string]string{v1alpha1.AnnotationBreakForce: "it hangs"}))
+		},
+		"by stripping a deleted claim": func(s podScene, claim *v1alpha1.DistributedLock) {
+			s.Delete(claim)
+			s.Must(s.editAs(s.User, claim, func(c client.Object) { c.SetFinalizers(nil) }))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newPodScene(t)
+			s.hold("b")
+			pod := s.Pod("pod", rig.Asking("a, b"))
+			s.awaitKey(pod, "b", v1alpha1.Waiting)
+			s.protect(pod)
+			s.Claim("next", claimSpec{Key: "a"})
+			force(s, s.awaitKey(pod, "a", v1alpha1.Held))
+			s.Await("next", v1alpha1.Held)
+			s.Must(s.Client.Get(s.Context(), s.Key(pod.Name), pod))
+			if pod.Status.Phase != corev1.PodFailed {
+				t.Errorf("the key has moved on, and the pod is %s", pod.Status.Phase)
+			}
+		})
+	}
+}
