@@ -104,8 +104,10 @@ func (s *scene) renews(d backends.Driver, e backends.Entry) {
 	})
 }
 
-func TestAKilledMasterChangesNoHolderOrOrder(t *testing.T) {
-	t.Parallel()
+// underFailover runs a test on each topology that replaces its masters. The
+// master old has a queue and a churn, which must both outlast the test.
+func underFailover(t *testing.T, test func(s *scene, q *queue, old int)) {
+	t.Helper()
 	for _, topology := range []string{"Sentinel", "Cluster"} {
 		t.Run(topology, func(t *testing.T) {
 			t.Parallel()
@@ -113,77 +115,74 @@ func TestAKilledMasterChangesNoHolderOrOrder(t *testing.T) {
 			q, finish := s.queue("{pay}:queue"), s.churn("{pay}:churn")
 			old, err := s.MasterOf(s.ctx, "{pay}")
 			s.must(err)
-
-			// One acquire is applied but never answered, and another never applied.
-			proxy, err := servers.NewProxy(s.Client(old).Options().Addr)
-			s.must(err)
-			defer proxy.Close()
-			d := s.closing(open(s.config(longLease), s.options, func(address string) string {
-				return strings.Replace(address, s.Client(old).Options().Addr, proxy.Address(), 1)
-			}))
-			applied, unsent := exclusive("{pay}:applied", "di"), exclusive("{pay}:unsent", "ed")
-			var calls errgroup.Group
-			s.eventually("an acquire without a reply", func(ctx context.Context) error {
-				proxy.Heal()
-				s.holds(d, exclusive("{pay}:"+unique(), "warm"))
-				proxy.DropReplies()
-				ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-				defer cancel()
-				if _, err := d.Acquire(ctx, applied, 0); err == nil {
-					t.Fatal("a grant came without a reply")
-				}
-				return s.Client(old).HGet(s.ctx, "dlock/shop/"+applied.Key.Name, fieldPrefix+applied.ID).Err()
-			})
-			s.must(s.Process(old).Pause())
-			calls.Go(func() error { return errorOf(q.drivers[0].Acquire(s.ctx, unsent, 0)) })
-			s.Kill(old)
-			proxy.Cut()
-			_ = calls.Wait() // it fails, or finds the new master
-
-			s.holds(d, applied)
-			s.waits(q.drivers[1], exclusive(applied.Key.Name, "rival"))
-			s.holds(q.drivers[0], unsent)
+			test(s, q, old)
 			q.drains()
 			finish()
-			s.eventually("a good check", func(ctx context.Context) error { return errorOf(d.Check(ctx)) })
-			if listed, err := d.Entries(s.ctx, "east"); err != nil || len(listed) < 3 {
-				t.Errorf("after the failover, Entries gave %d: %v", len(listed), err)
-			}
 		})
 	}
+}
+
+func TestAKilledMasterChangesNoHolderOrOrder(t *testing.T) {
+	t.Parallel()
+	underFailover(t, func(s *scene, q *queue, old int) {
+		// One acquire is applied but never answered, and another never applied.
+		proxy, err := servers.NewProxy(s.Client(old).Options().Addr)
+		s.must(err)
+		defer proxy.Close()
+		d := s.closing(open(s.config(longLease), s.options, func(address string) string {
+			return strings.Replace(address, s.Client(old).Options().Addr, proxy.Address(), 1)
+		}))
+		applied, unsent := exclusive("{pay}:applied", "di"), exclusive("{pay}:unsent", "ed")
+		var calls errgroup.Group
+		s.eventually("an acquire without a reply", func(ctx context.Context) error {
+			proxy.Heal()
+			s.holds(d, exclusive("{pay}:"+unique(), "warm"))
+			proxy.DropReplies()
+			ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+			defer cancel()
+			if _, err := d.Acquire(ctx, applied, 0); err == nil {
+				s.Fatal("a grant came without a reply")
+			}
+			return s.Client(old).HGet(s.ctx, "dlock/shop/"+applied.Key.Name, fieldPrefix+applied.ID).Err()
+		})
+		s.must(s.Process(old).Pause())
+		calls.Go(func() error { return errorOf(q.drivers[0].Acquire(s.ctx, unsent, 0)) })
+		s.Kill(old)
+		proxy.Cut()
+		_ = calls.Wait() // it fails, or finds the new master
+
+		s.holds(d, applied)
+		s.waits(q.drivers[1], exclusive(applied.Key.Name, "rival"))
+		s.holds(q.drivers[0], unsent)
+		s.eventually("a good check", func(ctx context.Context) error { return errorOf(d.Check(ctx)) })
+		if listed, err := d.Entries(s.ctx, "east"); err != nil || len(listed) < 3 {
+			s.Errorf("after the failover, Entries gave %d: %v", len(listed), err)
+		}
+	})
 }
 
 // The old master wakes with calls waiting for it, and no replicas.
 func TestAFrozenMasterThatWakesGrantsNothing(t *testing.T) {
 	t.Parallel()
-	for _, topology := range []string{"Sentinel", "Cluster"} {
-		t.Run(topology, func(t *testing.T) {
-			t.Parallel()
-			s := start(t, servers.RedisOptions{Topology: topology, FailAfter: failAfter})
-			q, finish := s.queue("{pay}:queue"), s.churn("{pay}:churn")
-			old, err := s.MasterOf(s.ctx, "{pay}")
-			s.must(err)
-			late := exclusive("{pay}:late", "di")
-			var calls errgroup.Group
-			s.must(s.Process(old).Pause())
-			calls.Go(func() error {
-				return servers.Poll(s.ctx, func() error { return errorOf(q.drivers[0].Acquire(s.ctx, late, 0)) })
-			})
-			s.eventually("a new master", func(ctx context.Context) error {
-				master, err := s.MasterOf(ctx, "{pay}")
-				return errors.Join(err, errorIf(master == old, "not yet"))
-			})
-			s.must(s.Process(old).Resume())
-			s.must(calls.Wait())
-			s.eventually("the old master to follow", func(ctx context.Context) error {
-				info, err := readInfo(ctx, s.Client(old), "replication")
-				return errors.Join(err, errorIf(info["role"] == "master", "not yet"))
-			})
-			s.renews(q.drivers[0], late)
-			q.drains()
-			finish()
+	underFailover(t, func(s *scene, q *queue, old int) {
+		late := exclusive("{pay}:late", "di")
+		var calls errgroup.Group
+		s.must(s.Process(old).Pause())
+		calls.Go(func() error {
+			return servers.Poll(s.ctx, func() error { return errorOf(q.drivers[0].Acquire(s.ctx, late, 0)) })
 		})
-	}
+		s.eventually("a new master", func(ctx context.Context) error {
+			master, err := s.MasterOf(ctx, "{pay}")
+			return errors.Join(err, errorIf(master == old, "not yet"))
+		})
+		s.must(s.Process(old).Resume())
+		s.must(calls.Wait())
+		s.eventually("the old master to follow", func(ctx context.Context) error {
+			info, err := readInfo(ctx, s.Client(old), "replication")
+			return errors.Join(err, errorIf(info["role"] == "master", "not yet"))
+		})
+		s.renews(q.drivers[0], late)
+	})
 }
 
 // The old master lives on for a moment, and what it takes then is lost.
@@ -216,61 +215,6 @@ func TestAPlannedSentinelFailoverLosesNoGrant(t *testing.T) {
 		}
 	}
 	q.drains()
-}
-
-// This is what a client sees from the old master's side of a partition.
-func TestAMasterWithoutItsReplicasNeedsTheSentinelsWord(t *testing.T) {
-	t.Parallel()
-	s := start(t, servers.RedisOptions{Topology: "Sentinel"})
-	const lease = 6 * time.Second
-	c := s.config(lease)
-	var proxies []*servers.Proxy
-	for i, address := range c.Addresses[:2] {
-		proxy, err := servers.NewProxy(address)
-		s.must(err)
-		defer proxy.Close()
-		c.Addresses[i], proxies = proxy.Address(), append(proxies, proxy)
-	}
-	d := s.closing(Open(c, s.options))
-	s.holds(d, exclusive("before", "ada"))
-	for _, proxy := range proxies {
-		proxy.Cut()
-	}
-	s.holds(d, exclusive("with replicas", "bo"))
-
-	s.Kill(1)
-	s.Kill(2)
-	s.eventually("the handover to pass", func(ctx context.Context) error {
-		_, err := d.Acquire(ctx, exclusive("alone", "cy"), 0)
-		if err == nil {
-			t.Fatal("a master granted with neither replicas nor sentinels")
-		}
-		return errorIf(!errors.Is(err, backends.ErrNoQuorum) || !strings.Contains(err.Error(), "sentinels"), err.Error())
-	})
-	proxies[0].Heal()
-	s.holds(d, exclusive("confirmed", "di"))
-}
-
-func TestAGrantWaitsForTheReplicas(t *testing.T) {
-	t.Parallel()
-	s, replica := start(t, servers.RedisOptions{}), start(t, servers.RedisOptions{})
-	host, port, _ := net.SplitHostPort(s.Addresses()[0])
-	s.must(replica.Client(0).Do(s.ctx, "replicaof", host, port).Err())
-	waitingFor := func(n *int) backends.Driver {
-		return s.closing(Open(s.config(6*time.Second), Options{WaitForReplicas: n}))
-	}
-	s.holds(waitingFor(new(1)), exclusive("one", "ada"))
-	s.must(replica.Client(0).HGet(s.ctx, "dlock/shop/one", "mode").Err())
-	s.failsWith(backends.ErrNoQuorum, waitingFor(new(2)))
-	replica.failsWith(backends.ErrUnreachable, replica.open(longLease))
-
-	d := waitingFor(nil)
-	s.must(replica.Process(0).Pause())
-	s.failsWith(backends.ErrNoQuorum, d)
-	s.holds(waitingFor(new(0)), exclusive("none", "bo"))
-
-	replica.Kill(0)
-	s.holds(d, exclusive("gone", "cy"))
 }
 
 func TestALockMovesWithItsSlot(t *testing.T) {

@@ -13,6 +13,8 @@ type finder interface {
 	master(ctx context.Context, key string) (*goredis.Client, error)
 	// masters returns each master that serves keys, with a hash tag that leads to it.
 	masters(ctx context.Context) (map[*goredis.Client]string, error)
+	// heirs is how many replicas could replace a master, whether or not they follow it now.
+	heirs() int
 	// confirm fails if a master may have been replaced without knowing it.
 	confirm(ctx context.Context, master *goredis.Client) error
 	// doubt says that a call has failed, so a master may have moved.
@@ -29,10 +31,13 @@ func (s server) masters(context.Context) (map[*goredis.Client]string, error) {
 	return map[*goredis.Client]string{s.Client: ""}, nil
 }
 
+func (server) heirs() int { return 0 }
+
 func (server) confirm(context.Context, *goredis.Client) error { return nil }
 
 func (server) doubt() {}
 
+// cluster has a master for each slot.
 type cluster struct{ *goredis.ClusterClient }
 
 func (c cluster) master(ctx context.Context, key string) (*goredis.Client, error) {
@@ -55,7 +60,11 @@ func (c cluster) masters(ctx context.Context) (map[*goredis.Client]string, error
 	return masters, nil
 }
 
-// A Cluster's master refuses writes by itself once it is cut off.
+// heirs assumes one, since a Cluster's map of slots leaves out a replica that is away.
+func (cluster) heirs() int { return 1 }
+
+// confirm leaves it to the master, which refuses writes once it has been cut
+// off for cluster-node-timeout.
 func (cluster) confirm(context.Context, *goredis.Client) error { return nil }
 
 func (c cluster) doubt() { c.ReloadState(context.Background()) }

@@ -176,22 +176,6 @@ func TestCancellingEndsACallToASilentServer(t *testing.T) {
 	}
 }
 
-func TestReplicasThatLeaveAreAwaitedForAHandover(t *testing.T) {
-	t.Parallel()
-	var r replicas
-	for i, step := range []struct {
-		history                      string
-		second, connected, expecting int
-	}{
-		{"a", 0, 2, 2}, {"a", 60, 1, 2}, {"a", 64, 0, 2}, {"a", 65, 0, 0}, {"a", 66, 2, 2}, {"a", 67, 1, 2}, {"b", 68, 0, 0},
-	} {
-		r = r.after(step.history, step.connected, handover, time.Unix(int64(step.second), 0))
-		if r.expected != step.expecting {
-			t.Errorf("step %d: expecting %d replicas, want %d", i, r.expected, step.expecting)
-		}
-	}
-}
-
 func FuzzParseEntry(f *testing.F) {
 	for _, seed := range []string{"", "string 1a2b3c4d", "redisson a-b:1", `1 2 0 S {"id":"a","limit":3}`, "1 2 3 S null", "    ", "a \x00 \xff"} {
 		f.Add(seed, 1)

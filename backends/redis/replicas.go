@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,7 +11,8 @@ import (
 )
 
 const (
-	// recountAfter is how long a count of the replicas is believed.
+	// recountAfter is how long a count of the replicas, or a finder's word that
+	// their master still is one, is believed.
 	recountAfter = time.Second
 	// handover is how long a replica that has left is still waited for. It may
 	// be the new master, which the old one takes a moment to learn, and it would
@@ -18,54 +20,72 @@ const (
 	handover = 5 * time.Second
 )
 
-// replicas is what is known of one master's replicas.
+// replicas is what is known of one master's replicas. They go by address, so
+// that a new one cannot stand in for one that has taken over.
 type replicas struct {
-	history   string // changes when the server restarts or takes over
-	connected int
-	expected  int       // more than connected during a handover
-	left      time.Time // when connected fell below expected
-	counted   time.Time
+	history  string // changes when the server restarts or takes over
+	online   []string
+	expected []string  // differs from online during a handover
+	left     time.Time // when the handover began
+
+	counted, confirmed time.Time
 }
 
 // needed returns how many replicas must acknowledge a write. It fails with
 // errReplicas if they are not there.
 func (m *master) needed(ctx context.Context) (int, error) {
-	d, known := m.voter.driver, *m.replicas.Load()
-	if d.WaitForReplicas != nil {
-		return *d.WaitForReplicas, nil
+	if n := m.voter.driver.WaitForReplicas; n != nil {
+		return *n, nil
 	}
-	if m.doubted.Swap(false) || time.Since(known.counted) > recountAfter {
-		info, err := readInfo(ctx, m.client, "replication")
-		if err != nil {
+	known, heirs := m.replicas.Load(), m.voter.finder.heirs()
+	// An heir that is away can be back at any moment, and must have every write from then on.
+	if m.doubted.Swap(false) || len(known.online) < heirs || time.Since(known.counted) > recountAfter {
+		var err error
+		if known, err = m.recount(ctx, *known, heirs); err != nil {
 			return 0, err
 		}
-		next := known.after(info["master_replid"], info.replicas(), min(handover, d.config.Lease/4), time.Now())
-		// While all its replicas follow it, none has taken over. Nothing else
-		// that a master says shows that it still is one.
-		if next.history != known.history || next.expected < known.expected {
-			if err := m.voter.finder.confirm(ctx, m.client); err != nil {
-				return 0, err
-			}
-		}
-		m.replicas.Store(&next)
-		known = next
+		m.replicas.Store(known)
 	}
-	if known.connected < known.expected {
+	if lacks(known.online, known.expected) {
 		return 0, fmt.Errorf("%w: one has just left the master, and may be taking over", errReplicas)
 	}
-	return known.connected, nil
+	return len(known.online), nil
+}
+
+// recount fails if the master may have been replaced. While all its heirs follow
+// it, none has taken over. Nothing else that a master says shows that it still is one.
+func (m *master) recount(ctx context.Context, known replicas, heirs int) (*replicas, error) {
+	info, err := readInfo(ctx, m.client, "replication")
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	next := known.after(info["master_replid"], info.replicas(), min(handover, m.voter.driver.config.Lease/4), now)
+	changed := next.history != known.history || lacks(next.expected, known.expected)
+	if changed || len(next.expected) < heirs && now.Sub(known.confirmed) > recountAfter {
+		if err := m.voter.finder.confirm(ctx, m.client); err != nil {
+			return nil, err
+		}
+		next.confirmed = now
+	}
+	return &next, nil
 }
 
 // after is what is known after a new count.
-func (r replicas) after(history string, connected int, linger time.Duration, now time.Time) replicas {
-	if r.connected == r.expected {
+func (r replicas) after(history string, online []string, linger time.Duration, now time.Time) replicas {
+	if !lacks(r.online, r.expected) {
 		r.left = now
 	}
-	r.connected, r.counted = connected, now
-	if history != r.history || connected >= r.expected || now.Sub(r.left) >= linger {
-		r.history, r.expected = history, connected
+	r.online, r.counted = online, now
+	if history != r.history || !lacks(online, r.expected) || now.Sub(r.left) >= linger {
+		r.history, r.expected = history, online
 	}
 	return r
+}
+
+// lacks reports whether any of wanted is not among addresses.
+func lacks(addresses, wanted []string) bool {
+	return slices.ContainsFunc(wanted, func(address string) bool { return !slices.Contains(addresses, address) })
 }
 
 // info is the fields of an answer to INFO.
@@ -82,13 +102,13 @@ func readInfo(ctx context.Context, client *goredis.Client, sections ...string) (
 	return fields, err
 }
 
-// replicas counts those that have finished their first copy.
-func (i info) replicas() int {
-	n := 0
+// replicas returns the addresses of those that have finished their first copy.
+// WAIT counts no others.
+func (i info) replicas() (online []string) {
 	for name, value := range i {
-		if strings.HasPrefix(name, "slave") && strings.Contains(value, "state=online") {
-			n++
+		if address, _, found := strings.Cut(value, ",state=online"); found && strings.HasPrefix(name, "slave") {
+			online = append(online, address)
 		}
 	}
-	return n
+	return online
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -32,10 +34,18 @@ type sentinels struct {
 	watching sync.Once
 	asked    chan struct{} // closed after the first attempt
 	doubted  chan struct{}
+	replicas atomic.Int64 // as in the last view
 
 	mu      sync.Mutex
 	current *goredis.Client // the last that was named
 	err     error           // why there is none yet
+}
+
+// view is what the sentinels say of a master.
+type view struct {
+	address  string
+	replicas int  // the most that any of them knows, dead or alive
+	deposed  bool // one of them has begun to replace it
 }
 
 func newSentinels(d *driver, hosts []string, master goredis.Options) *sentinels {
@@ -78,9 +88,11 @@ func (s *sentinels) masters(ctx context.Context) (map[*goredis.Client]string, er
 	return server{client}.masters(ctx)
 }
 
+func (s *sentinels) heirs() int { return int(s.replicas.Load()) }
+
 func (s *sentinels) confirm(ctx context.Context, master *goredis.Client) error {
-	address, failing, err := s.locate(ctx)
-	if err == nil && (failing || address != master.Options().Addr) {
+	named, err := s.locate(ctx)
+	if err == nil && (named.deposed || named.address != master.Options().Addr) {
 		return errDeposed
 	}
 	return err
@@ -91,15 +103,7 @@ func (s *sentinels) doubt() { signal(s.doubted) }
 func (s *sentinels) watch(ctx context.Context) {
 	asked := sync.OnceFunc(func() { close(s.asked) })
 	for ctx.Err() == nil {
-		address, _, err := s.locate(ctx)
-		s.mu.Lock()
-		if s.err = err; err == nil && ctx.Err() == nil && (s.current == nil || s.current.Options().Addr != address) {
-			if s.current != nil {
-				_ = s.current.Close() // its calls fail, and so find the new one
-			}
-			s.current = s.connect(address)
-		}
-		s.mu.Unlock()
+		s.follow(ctx)
 		asked()
 
 		sleep(ctx, watchGap)
@@ -111,42 +115,68 @@ func (s *sentinels) watch(ctx context.Context) {
 	}
 }
 
-// locate returns the master's address, and whether a sentinel has begun to replace it.
-func (s *sentinels) locate(ctx context.Context) (address string, failing bool, err error) {
-	views := make(chan *goredis.MapStringStringCmd, len(s.clients))
+// follow moves to the master that is named now. If none is, the last one stays.
+func (s *sentinels) follow(ctx context.Context) {
+	named, err := s.locate(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err = cmp.Or(err, ctx.Err()); s.err != nil { // after Close, nobody would close a new client
+		return
+	}
+	s.replicas.Store(int64(named.replicas))
+	if s.current != nil {
+		if s.current.Options().Addr == named.address {
+			return
+		}
+		_ = s.current.Close() // its calls fail, and so find the new one
+	}
+	s.current = s.connect(named.address)
+}
+
+// locate returns the view of the master that at least half of the sentinels name.
+func (s *sentinels) locate(ctx context.Context) (view, error) {
+	replies := make(chan *goredis.MapStringStringCmd, len(s.clients))
 	for _, client := range s.clients {
-		s.driver.spawn(func() { views <- client.Master(ctx, s.driver.MasterName) })
+		s.driver.spawn(func() { replies <- client.Master(ctx, s.driver.MasterName) })
 	}
 	var (
 		enough  <-chan time.Time
 		votes   = map[string]int{}
-		leaving = map[string]bool{}
+		views   = map[string]view{}
+		winner  string
+		failure error
 	)
 	for range s.clients {
 		select {
 		case <-ctx.Done():
-			return "", false, ctx.Err()
+			return view{}, ctx.Err()
 		case <-enough:
-			return address, leaving[address], nil
-		case view := <-views:
-			if view.Err() != nil {
-				err = cmp.Or(err, view.Err())
+			return views[winner], nil
+		case reply := <-replies:
+			fields, err := reply.Result()
+			if err != nil {
+				failure = cmp.Or(failure, err)
 				continue
 			}
-			named := net.JoinHostPort(view.Val()["ip"], view.Val()["port"])
-			leaving[named] = leaving[named] || strings.Contains(view.Val()["flags"], "failover_in_progress")
-			if votes[named]++; address == "" && 2*votes[named] >= len(s.clients) {
-				address, enough = named, time.After(grace)
+			address := net.JoinHostPort(fields["ip"], fields["port"])
+			replicas, _ := strconv.Atoi(fields["num-slaves"]) // every sentinel gives it
+			views[address] = view{
+				address:  address,
+				replicas: max(views[address].replicas, replicas),
+				deposed:  views[address].deposed || strings.Contains(fields["flags"], "failover_in_progress"),
+			}
+			if votes[address]++; winner == "" && 2*votes[address] >= len(s.clients) {
+				winner, enough = address, time.After(grace)
 			}
 		}
 	}
 	switch {
-	case address != "":
-		return address, leaving[address], nil
+	case winner != "":
+		return views[winner], nil
 	case len(votes) > 0:
-		return "", false, errors.Join(errSentinels, err)
+		return view{}, errors.Join(errSentinels, failure)
 	}
-	return "", false, fmt.Errorf("asking the sentinels: %w", err)
+	return view{}, fmt.Errorf("asking the sentinels: %w", failure)
 }
 
 func (s *sentinels) Close() error {
