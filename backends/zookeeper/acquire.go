@@ -15,18 +15,15 @@ import (
 	"github.com/dlock-io/dlock/backends"
 )
 
-const (
-	maxData = 64 << 10
-	// offerLife is how long an offer stands in for a fresh look at the store.
-	offerLife = 50 * time.Millisecond
-)
+// maxData bounds an entry's JSON, in bytes.
+const maxData = 64 << 10
 
 var errDraining = errors.New("the key has used up ZooKeeper's sequence numbers, and takes entries again when it is empty")
 
 // acquisition is one call of Acquire.
 type acquisition struct {
 	s     *session
-	c     *claim
+	e     *entry
 	q     *queue
 	stems []string
 	data  []byte
@@ -39,7 +36,7 @@ type acquisition struct {
 type step struct {
 	ops      []any
 	placed   bool    // it checks a known place, and changes nothing
-	held     bool    // the claim was known to hold before it
+	held     bool    // the entry was known to hold before it
 	patient  bool    // see write
 	removals int     // the queue's, as of its draw at the latest
 	kept     []*node // the entry's nodes that it leaves as they are
@@ -51,18 +48,19 @@ type step struct {
 	done  time.Time
 }
 
-func (s *session) acquire(ctx context.Context, dir string, e backends.Entry, floor int64) (backends.Result, error) {
-	data, err := json.Marshal(e)
-	if err != nil || len(data) > maxData || e.Limit < 0 || e.Limit > math.MaxInt32 {
+func (s *session) acquire(ctx context.Context, dir string, given backends.Entry, floor int64) (backends.Result, error) {
+	data, err := json.Marshal(given)
+	if err != nil || len(data) > maxData || given.Limit < 0 || given.Limit > math.MaxInt32 {
 		return backends.Result{}, fmt.Errorf("%w: the entry is above %d KiB, or its limit is out of range", backends.ErrUnsupported, maxData>>10)
 	}
-	c, err := s.takeTurn(ctx, dir, e)
-	if err != nil {
+	e := s.enter(dir, given)
+	defer s.leave(e)
+	if err := e.takeTurn(ctx); err != nil {
 		return backends.Result{}, err
 	}
-	defer s.endTurn(c)
-	a := &acquisition{s: s, c: c, q: c.queue, stems: s.stems(e, s.name()), data: data, floor: floor, joined: unsequenced}
-	if err := s.reserve(c, a.stems); err != nil {
+	defer e.endTurn()
+	a := &acquisition{s: s, e: e, q: e.queue, stems: s.stems(given, s.name()), data: data, floor: floor, joined: unsequenced}
+	if err := s.reserve(e, a.stems); err != nil {
 		return backends.Result{}, err
 	}
 	result, err := a.run(ctx)
@@ -76,7 +74,7 @@ func (s *session) acquire(ctx context.Context, dir string, e backends.Entry, flo
 }
 
 func (a *acquisition) run(ctx context.Context) (backends.Result, error) {
-	if token := a.takeOffer(); token != 0 {
+	if token := a.s.takeOffer(a.e, a.floor); token != 0 {
 		return backends.Result{Token: token, Adopted: true}, nil
 	}
 	if a.s.offset.Load() == nil {
@@ -106,24 +104,13 @@ func (a *acquisition) run(ctx context.Context) (backends.Result, error) {
 	return backends.Result{}, ctx.Err()
 }
 
-func (a *acquisition) takeOffer() int64 {
-	a.s.mu.Lock()
-	defer a.s.mu.Unlock()
-	offered := a.c.offer
-	a.c.offer = offer{}
-	if offered.draw == nil || time.Since(offered.at) > offerLife {
-		return 0
-	}
-	return a.s.token(offered.draw, a.floor)
-}
-
 // plan makes a write that leaves the entry one place, in this session: the
 // first that it is known to have, or else a new one at the back.
 func (a *acquisition) plan() *step {
 	a.s.mu.Lock()
-	st := &step{placed: a.c.place != nil, held: a.c.holds, removals: a.q.removals, kept: a.c.place}
+	st := &step{placed: a.e.place != nil, held: a.e.holds, removals: a.q.removals, kept: a.e.place}
 	if !st.placed {
-		st.removed, st.patient = a.q.nodesOf(a.c.id), len(a.q.nodes) > 0
+		st.removed, st.patient = a.q.nodesOf(a.e.id), len(a.q.nodes) > 0
 	}
 	a.s.mu.Unlock()
 
@@ -157,6 +144,7 @@ func (a *acquisition) isPlace(nodes []*node) bool {
 	return len(nodes) > last && nodes[last].sequence == nodes[0].sequence+int64(last)
 }
 
+// applied brings the copy past the step's write.
 func (a *acquisition) applied(st *step, results []zk.MultiResponse) {
 	var dir *zk.Stat
 	for i, result := range results {
@@ -185,7 +173,7 @@ func (a *acquisition) applied(st *step, results []zk.MultiResponse) {
 // startOver follows a write that missed the counter, the directory or a node.
 func (a *acquisition) startOver() error {
 	a.s.mu.Lock()
-	a.c.unplace()
+	a.e.unplace()
 	a.s.mu.Unlock()
 	if err := a.s.mend(a.floor); err != nil {
 		return err
@@ -226,13 +214,13 @@ func (a *acquisition) judge(st *step, own []*node) (ahead []*node, drawCounts bo
 	a.s.mu.Lock()
 	defer a.s.mu.Unlock()
 	sameName := func(a, b *node) bool { return a.name == b.name }
-	if !st.placed && slices.EqualFunc(a.q.nodesOf(a.c.id), own, sameName) {
-		a.c.place, a.c.since = own, a.q.asOf
+	if !st.placed && slices.EqualFunc(a.q.nodesOf(a.e.id), own, sameName) {
+		a.e.place, a.e.since = own, a.q.asOf
 		if len(st.added) > 0 {
-			a.c.since = st.draw.Mzxid
+			a.e.since = st.draw.Mzxid
 		}
 	}
-	standing, known := a.c.standing()
+	standing, known := a.e.standing()
 	if !known || !standing.holds {
 		return standing.ahead, false
 	}

@@ -59,10 +59,7 @@ func (d *dialer) dial(_, host string, _ time.Duration) (net.Conn, error) {
 		d.upSince = time.Time{}
 	}
 	if len(d.failures) == 0 {
-		select {
-		case <-d.s.life.Done():
-		case <-time.After(d.pause):
-		}
+		d.s.sleep(d.pause)
 		d.pause = min(max(2*d.pause, minPause), maxPause)
 	}
 	conn, err := d.open(host)
@@ -114,12 +111,6 @@ func (d *dialer) fail(host string, err error) error {
 		d.failures = nil
 	}
 	return err
-}
-
-func isAboutCertificates(err error) bool {
-	_, ours := errors.AsType[*tls.CertificateVerificationError](err)
-	alert, theirs := errors.AsType[*net.OpError](err)
-	return ours || theirs && alert.Op == "remote error"
 }
 
 var leaderZxid = regexp.MustCompile(`Zxid: 0x([0-9a-f]+)\s+Mode: (?:leader|standalone)`)

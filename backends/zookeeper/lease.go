@@ -79,36 +79,3 @@ func (s *session) beat() {
 		s.lease.beat(beat{sent: sent, answered: time.Now()})
 	}
 }
-
-func (s *session) renew(entries []backends.Entry) []backends.Renewal {
-	claims, places, writes := make([]*claim, len(entries)), make([][]*node, len(entries)), make([]*write, len(entries))
-	for i, e := range entries {
-		if dir, err := s.dir(e.Key); err == nil {
-			c := s.enter(dir, e)
-			defer s.leave(c)
-			claims[i], places[i] = c, s.placeOf(c)
-		}
-	}
-	for i, place := range places {
-		if place != nil {
-			writes[i] = s.submit(&write{ops: claims[i].queue.checks(place)})
-		}
-	}
-	renewals := make([]backends.Renewal, len(entries))
-	for i, w := range writes {
-		err := zk.ErrNoNode
-		if w != nil {
-			err = s.await(w)
-		}
-		if errors.Is(err, zk.ErrNoNode) {
-			s.lose(claims[i], places[i])
-			renewals[i].Err = backends.ErrLost
-			continue
-		}
-		if err == nil {
-			renewals[i].Deadline, err = s.lease.deadline(time.Now())
-		}
-		renewals[i].Err = explain("renewing", err)
-	}
-	return renewals
-}

@@ -43,6 +43,27 @@ func (r stored) encode() []byte {
 	return data
 }
 
+// now reads the leader's clock. It is a barrier, and prompts a sweep of records.
+func (s *session) now() (time.Time, error) {
+	for {
+		results, err := s.commit(s.drawOp())
+		if errors.Is(err, zk.ErrNoNode) {
+			if err = s.mend(0); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return time.Time{}, err
+		}
+		now := time.UnixMilli(results[0].Stat.Mtime)
+		select {
+		case s.sweeps <- now:
+		default:
+		}
+		return now, nil
+	}
+}
+
 func (s *session) readRecord(digest string) (r stored, err error) {
 	data, _, err := s.conn.Get(s.records() + "/" + digest)
 	if err == nil && json.Unmarshal(data, &r) != nil {

@@ -36,9 +36,9 @@ type session struct {
 	sweeps    chan time.Time // the servers' time, whenever it is learnt
 	acls      sync.Map       // path to []zk.ACL
 
-	mu     sync.Mutex // also guards the queues and their claims
+	mu     sync.Mutex // also guards the queues and their entries
 	queues map[string]*queue
-	weight int // of all claims; see maxWeight
+	weight int // of all entries; see maxWeight
 }
 
 // state is the connection's.
@@ -184,11 +184,3 @@ func (s *session) awaitConnection(ctx context.Context) error {
 }
 
 func (s *session) name() string { return sessionName(s.conn.SessionID()) }
-
-func (s *session) check() (backends.Health, error) {
-	if _, err := s.now(); err != nil {
-		return backends.Health{}, err
-	}
-	warning, err := s.rightsWarning()
-	return backends.Health{Lease: s.lease.timeout(), Warning: warning}, err
-}

@@ -49,12 +49,12 @@ func (s *session) lowest(floor int64) int64 { return max(floor, s.opened.UnixMic
 // floor. Another caller may get in its way, so the next draw can still fail.
 func (s *session) mend(floor int64) error {
 	_, err, _ := s.mending.Do(strconv.FormatInt(floor, 10), func() (any, error) {
-		return nil, except(s.mendAlone(s.lowest(floor)), zk.ErrNoNode, zk.ErrNodeExists)
+		return nil, except(s.mendNow(s.lowest(floor)), zk.ErrNoNode, zk.ErrNodeExists)
 	})
 	return err
 }
 
-func (s *session) mendAlone(floor int64) error {
+func (s *session) mendNow(floor int64) error {
 	counter := s.counter()
 	names, stat, err := s.conn.Children(counter)
 	missing := errors.Is(err, zk.ErrNoNode)
@@ -104,25 +104,4 @@ func (s *session) mendAlone(floor int64) error {
 		s.offset.Store(&offset{value: value, zxid: results[len(results)-1].Stat.Pzxid})
 	}
 	return err
-}
-
-// now reads the leader's clock. It is a barrier, and prompts a sweep of records.
-func (s *session) now() (time.Time, error) {
-	for {
-		results, err := s.commit(s.drawOp())
-		if errors.Is(err, zk.ErrNoNode) {
-			if err = s.mend(0); err == nil {
-				continue
-			}
-		}
-		if err != nil {
-			return time.Time{}, err
-		}
-		now := time.UnixMilli(results[0].Stat.Mtime)
-		select {
-		case s.sweeps <- now:
-		default:
-		}
-		return now, nil
-	}
 }

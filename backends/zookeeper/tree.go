@@ -83,18 +83,3 @@ func (s *session) children(dir string) ([]string, error) {
 	names, _, err := s.conn.Children(dir)
 	return names, except(err, zk.ErrNoNode)
 }
-
-// rightsWarning tells a user with a password that it protects nothing.
-func (s *session) rightsWarning() (string, error) {
-	if s.login == "" || s.prefix.Verbatim() {
-		return "", nil
-	}
-	acl, err := s.acl(s.counter())
-	if !slices.ContainsFunc(acl, func(a zk.ACL) bool { return a.Scheme == "world" && a.Perms&zk.PermDelete != 0 }) {
-		return "", err
-	}
-	return fmt.Sprintf("anyone may delete locks, with no password; in zkCli, log in with addauth digest and run: setAcl -R %s auth::cdrwa", s.top()), nil
-}
-
-// top is the directory of the prefix.
-func (l layout) top() string { return path.Dir(path.Dir(l.counter())) }

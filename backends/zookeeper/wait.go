@@ -47,11 +47,11 @@ func (q *queue) fire(name string, w *watch) {
 }
 
 // wait lasts through outages, for as long as the session does.
-func (s *session) wait(ctx context.Context, dir string, e backends.Entry) error {
-	c := s.enter(dir, e)
-	defer s.leave(c)
+func (s *session) wait(ctx context.Context, dir string, given backends.Entry) error {
+	e := s.enter(dir, given)
+	defer s.leave(e)
 	for {
-		changed, blocked := s.awaitChange(ctx, c)
+		changed, blocked := s.awaitChange(ctx, e)
 		if !blocked || ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -59,7 +59,7 @@ func (s *session) wait(ctx context.Context, dir string, e backends.Entry) error 
 			if s.awaitConnection(ctx) != nil {
 				return ctx.Err() // or the entry went with its session
 			}
-			if err := s.list(c.queue, changed); err == nil {
+			if err := s.list(e.queue, changed); err == nil {
 				break
 			} else if !errors.Is(explain("", err), backends.ErrUnreachable) {
 				return err
@@ -68,24 +68,24 @@ func (s *session) wait(ctx context.Context, dir string, e backends.Entry) error 
 	}
 }
 
-// awaitChange waits, if the copy shows the claim blocked, for something that
+// awaitChange waits, if the copy shows the entry blocked, for something that
 // may change that. If the copy must then be read again, it says since when.
-func (s *session) awaitChange(ctx context.Context, c *claim) (changed time.Time, blocked bool) {
-	q, connection := c.queue, s.state.Load()
+func (s *session) awaitChange(ctx context.Context, e *entry) (changed time.Time, blocked bool) {
+	q, connection := e.queue, s.state.Load()
 	s.mu.Lock()
-	st, known := c.standing()
-	if !known || c.holds {
+	st, known := e.standing()
+	if !known || e.holds {
 		s.mu.Unlock()
 		return time.Time{}, false
 	}
-	name, obstacle, delay := c.place[0].name, anyChild, time.Duration(0)
+	name, obstacle, delay := e.place[0].name, anyChild, time.Duration(0)
 	if st.obstacle != nil {
-		if obstacle = st.obstacle.name; q.claimOf(st.obstacle) != nil {
+		if obstacle = st.obstacle.name; q.entryOf(st.obstacle) != nil {
 			delay = watchDelay
 		}
 	}
 	own, ahead, asOf := q.watch(name), q.watch(obstacle), q.asOf
-	c.waiting = true
+	e.waiting = true
 	s.mu.Unlock()
 
 	defer time.AfterFunc(delay, func() { s.arm(q, obstacle, ahead, asOf) }).Stop()
@@ -103,7 +103,7 @@ func (s *session) awaitChange(ctx context.Context, c *claim) (changed time.Time,
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.waiting = false
+	e.waiting = false
 	return changed, true
 }
 

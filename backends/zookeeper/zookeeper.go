@@ -3,6 +3,10 @@
 //
 // Every grant rests on a transaction, which shows that the entry belongs to a
 // live session of this driver, and draws the token.
+//
+// To follow a lock, read acquire.go, wait.go, renew.go and release.go. They keep
+// a copy of the key's directory (queue.go), judge by it who holds (standing.go),
+// and share transactions (writes.go).
 package zookeeper
 
 import (
@@ -13,8 +17,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/go-zookeeper/zk"
 
 	"github.com/dlock-io/dlock/backends"
 )
@@ -93,10 +95,11 @@ func (d *driver) Renew(ctx context.Context, entries []backends.Entry) []backends
 }
 
 func (d *driver) Release(ctx context.Context, e backends.Entry) error {
-	if dir, err := d.dir(e.Key); err == nil {
-		return do(ctx, d, "releasing", func(s *session) error { return s.release(ctx, dir, e) })
+	dir, err := d.dir(e.Key)
+	if err != nil {
+		return nil // the key cannot have entries
 	}
-	return nil // the key cannot have entries
+	return do(ctx, d, "releasing", func(s *session) error { return s.release(ctx, dir, e) })
 }
 
 func (d *driver) Wait(ctx context.Context, e backends.Entry) error {
@@ -195,37 +198,4 @@ func detach[T any](ctx context.Context, work func() (T, error)) (T, error) {
 	case <-ctx.Done():
 		return none, ctx.Err()
 	}
-}
-
-// The client has no name for the error of a server that demands a login.
-const loginRequired = "unknown error: -124"
-
-// explain turns the client's errors into those of the contract.
-func explain(doing string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case isAny(err, zk.ErrNoAuth, zk.ErrAuthFailed, zk.ErrInvalidACL) || strings.HasSuffix(err.Error(), loginRequired):
-		return fmt.Errorf("%s: %w, or the user lacks the rights cdrwa: %w", doing, backends.ErrCredentials, err)
-	case isAny(err, errSessionOver, zk.ErrConnectionClosed, zk.ErrClosing, zk.ErrNoServer, zk.ErrSessionExpired, zk.ErrSessionMoved):
-		return fmt.Errorf("%s: %w: %w", doing, backends.ErrUnreachable, err)
-	}
-	return fmt.Errorf("%s: %w", doing, err)
-}
-
-func isAny(err error, targets ...error) bool {
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
-}
-
-// except drops an error that is one of those given.
-func except(err error, harmless ...error) error {
-	if isAny(err, harmless...) {
-		return nil
-	}
-	return err
 }
