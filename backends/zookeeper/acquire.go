@@ -224,7 +224,7 @@ func (a *acquisition) judge(st *step, own []*node) (ahead []*node, drawCounts bo
 	if !known || !standing.holds {
 		return standing.ahead, false
 	}
-	return nil, a.q.asOf <= st.draw.Mzxid && a.q.removals == st.removals
+	return nil, a.q.precedes(st.draw, st.removals)
 }
 
 // withdraw leaves a directory whose sequence numbers are about to overflow. The

@@ -1,13 +1,15 @@
 package zookeeper
 
 import (
+	"context"
 	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 )
 
-// offer is a draw that the holder before made for an entry, as it released.
+// offer is a draw that was made for an exclusive waiter once it held, in a
+// transaction that checked its place. It saves the next Acquire a write.
 type offer struct {
 	draw *zk.Stat
 	at   time.Time
@@ -65,4 +67,29 @@ func (q *queue) heir(nodes []*node) *entry {
 		break
 	}
 	return nil
+}
+
+// listAndDraw is list for an exclusive waiter that may now hold. It draws beside
+// the listing, and keeps the draw as an offer if the entry turns out to have held
+// by then. The turn keeps an Acquire from drawing a later token meanwhile.
+func (s *session) listAndDraw(ctx context.Context, e *entry, since time.Time) error {
+	if err := e.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer e.endTurn()
+	s.mu.Lock()
+	q, place, removals := e.queue, e.place, e.queue.removals
+	s.mu.Unlock()
+	sent, w := time.Now(), s.submit(&write{ops: append(q.checks(place), s.drawOp())})
+	err := s.list(q, since)
+	if s.await(w) != nil {
+		return err // Acquire will find what the write missed
+	}
+	draw := w.results[len(w.results)-1].Stat
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if st, _ := e.standing(); st.holds && q.precedes(draw, removals) {
+		e.offer = offer{draw: draw, at: sent}
+	}
+	return err
 }

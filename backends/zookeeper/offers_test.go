@@ -15,10 +15,7 @@ func (s *scene) waiting(d *driver, e backends.Entry) chan error {
 	s.waits(d, e)
 	woken := make(chan error, 1)
 	go func() { woken <- d.Wait(s.ctx, e) }()
-	session, err := d.session()
-	s.must(err)
-	waiter := session.enter(s.dir(d, e), e)
-	defer session.leave(waiter)
+	session, waiter := s.known(d, e)
 	s.eventually("the wait", func(context.Context) error {
 		session.mu.Lock()
 		defer session.mu.Unlock()
@@ -60,4 +57,96 @@ func TestAHandOffNeedsNoCounter(t *testing.T) {
 	s.release(d, ada)
 	s.must(<-woken)
 	s.rises(first, s.holds(d, bo))
+}
+
+// known returns what a driver's session knows of an entry.
+func (s *scene) known(d *driver, e backends.Entry) (*session, *entry) {
+	session, err := d.session()
+	s.must(err)
+	known := session.enter(s.dir(d, e), e)
+	s.Cleanup(func() { session.leave(known) })
+	return session, known
+}
+
+func (s *scene) hasOffer(d *driver, e backends.Entry) bool {
+	session, known := s.known(d, e)
+	session.mu.Lock()
+	defer session.mu.Unlock()
+	return known.offer.draw != nil
+}
+
+func TestOnlyAnExclusiveWaiterDrawsAsItWakes(t *testing.T) {
+	s := parallelScene(t)
+	d, other := s.open(), s.open()
+	for _, limit := range []int{1, 2, backends.Unlimited} {
+		ada, bo := exclusive("ada"), drivertest.NewEntry("orders", "bo", limit)
+		s.holds(other, ada)
+		woken := s.waiting(d, bo)
+		last := s.holds(other, ada)
+		s.release(other, ada)
+		s.must(<-woken)
+		if got := s.hasOffer(d, bo); got != (limit == 1) {
+			t.Errorf("with a limit of %d, an offer: %v", limit, got)
+		}
+		s.rises(last, s.holds(d, bo))
+		s.release(d, bo)
+	}
+}
+
+func TestADrawFromBeforeTheHolderLeftIsNoOffer(t *testing.T) {
+	s := parallelScene(t)
+	d, client := s.open(), s.client()
+	draws := func() int32 {
+		_, stat, err := client.Exists(d.counter())
+		s.must(err)
+		return stat.Version
+	}
+	for name, c := range map[string]struct {
+		holder *driver
+		since  time.Time
+	}{
+		"a listing shows another session's release": {s.open(), time.Now().Add(time.Hour)},
+		"only the copy shows this session's":        {d, time.Time{}},
+	} {
+		ada, bo := exclusive("ada"), exclusive("bo")
+		first := s.holds(c.holder, ada)
+		s.waits(d, bo)
+		session, waiter := s.known(d, bo)
+		before, looked := draws(), make(chan error, 1)
+		waiter.queue.requests.Lock() // holds the listing back
+		go func() { looked <- session.listAndDraw(s.ctx, waiter, c.since) }()
+		s.eventually("the draw", func(context.Context) error {
+			if draws() == before {
+				return errors.New("it has not been made")
+			}
+			return nil
+		})
+		s.release(c.holder, ada)
+		waiter.queue.requests.Unlock()
+		s.must(<-looked)
+		if s.hasOffer(d, bo) {
+			t.Errorf("%s: the early draw became an offer", name)
+		}
+		s.rises(first, s.holds(d, bo))
+		s.release(d, bo)
+	}
+}
+
+func TestAWaiterThatWakesStillBlockedOrGoneHasNoOffer(t *testing.T) {
+	s := parallelScene(t)
+	d, other, ada, bo := s.open(), s.open(), exclusive("ada"), exclusive("bo")
+	s.holds(other, ada)
+	s.waits(d, bo)
+	session, waiter := s.known(d, bo)
+	s.must(session.listAndDraw(s.ctx, waiter, time.Now()))
+	s.waits(d, bo)
+
+	// The copy alone would admit it: only the transaction shows that it is gone.
+	s.release(other, ada)
+	s.must(session.list(waiter.queue, time.Now()))
+	s.release(other, bo)
+	s.must(session.listAndDraw(s.ctx, waiter, time.Time{}))
+	if s.hasOffer(d, bo) {
+		t.Error("an entry that is gone has an offer")
+	}
 }

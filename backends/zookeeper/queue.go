@@ -77,6 +77,12 @@ func has(nodes []*node, n *node) bool {
 	return found
 }
 
+// precedes reports whether the copy shows no change later than a draw, so that
+// who holds by it held at the draw. removals is the count from before the draw.
+func (q *queue) precedes(draw *zk.Stat, removals int) bool {
+	return q.asOf <= draw.Mzxid && q.removals == removals
+}
+
 // creations is how many nodes a directory has ever had. Cversion counts their
 // deletions too.
 func creations(dir *zk.Stat) int64 {

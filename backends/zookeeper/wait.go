@@ -59,13 +59,22 @@ func (s *session) wait(ctx context.Context, dir string, given backends.Entry) er
 			if s.awaitConnection(ctx) != nil {
 				return ctx.Err() // or the entry went with its session
 			}
-			if err := s.list(e.queue, changed); err == nil {
+			if err := s.lookAgain(ctx, e, changed); err == nil {
 				break
 			} else if !errors.Is(explain("", err), backends.ErrUnreachable) {
 				return err
 			}
 		}
 	}
+}
+
+// lookAgain makes the copy no older than since. Only an exclusive entry may draw
+// early: beside any other, a later token could be granted first.
+func (s *session) lookAgain(ctx context.Context, e *entry, since time.Time) error {
+	if e.given.Limit == 1 {
+		return s.listAndDraw(ctx, e, since)
+	}
+	return s.list(e.queue, since)
 }
 
 // awaitChange waits, if the copy shows the entry blocked, for something that
