@@ -3,6 +3,7 @@ package keys
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	"gomodules.xyz/jsonpatch/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -46,12 +47,13 @@ func (p *pass) mustOutrunEdits(c *claim, status v1alpha1.DistributedLockStatus) 
 // The reply would skip the edits, so the outcome is left to the watch. That
 // has the newer version to show in any case, and so brings the next try.
 func (p *pass) outrunEdits(c *claim, status v1alpha1.DistributedLockStatus) {
+	tests := []jsonpatch.Operation{jsonpatch.NewOperation("test", "/metadata/uid", c.UID), jsonpatch.NewOperation("test", "/status", c.Status)}
+	if status.Reason == v1alpha1.ReasonExpired { // the edit may be a renewal, which must count
+		path := "/metadata/annotations/" + strings.ReplaceAll(v1alpha1.AnnotationRenewedAt, "/", "~1")
+		tests = append(tests, jsonpatch.NewOperation("test", path, c.Annotations[v1alpha1.AnnotationRenewedAt]))
+	}
 	_ = p.api(func(ctx context.Context) error {
-		patch, err := json.Marshal([]jsonpatch.Operation{
-			jsonpatch.NewOperation("test", "/metadata/uid", c.UID),
-			jsonpatch.NewOperation("test", "/status", c.Status),
-			jsonpatch.NewOperation("replace", "/status", status),
-		})
+		patch, err := json.Marshal(append(tests, jsonpatch.NewOperation("replace", "/status", status)))
 		if err != nil {
 			return err
 		}

@@ -208,7 +208,7 @@ func (w *world) checkOrder(s *story) {
 func (w *world) wasAhead(other, s *story) bool {
 	c, waiter := s.now(), other.now()
 	known := slices.IndexFunc(append(slices.Clone(other.versions), nil), func(v *claim) bool { return v == nil || v.Version() > int64(w.writerKnew) }) - 1
-	if known < 0 || other.deleted || other.broken || waiter.Phase() != v1alpha1.Waiting || waiter.DeletionTimestamp != nil || waiter.Spec.Reenters != "" {
+	if known < 0 || waiter.Namespace == guests || other.deleted || other.broken || waiter.Phase() != v1alpha1.Waiting || waiter.DeletionTimestamp != nil || waiter.Spec.Reenters != "" {
 		return false
 	}
 	if waiter.Renews() {

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"time"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
@@ -183,9 +185,40 @@ func (c statusClient) Update(ctx context.Context, object client.Object, _ ...cli
 }
 
 func (c statusClient) Patch(ctx context.Context, object client.Object, patch client.Patch, _ ...client.SubResourcePatchOption) error {
+	if _, ok := object.(*claim); ok {
+		return c.patchClaim(ctx, object, patch)
+	}
 	sent := object.(*corev1.Pod).Status
 	return patchIn(ctx, c.api, c.api.world.podTable, "writes "+string(sent.Phase)+" on", object, patch, func(stored *corev1.Pod) {
 		stored.Status.Phase, stored.Status.Reason, stored.Status.Message = sent.Phase, sent.Reason, sent.Message
+	})
+}
+
+// patchClaim applies a JSON patch, of which it keeps the status.
+func (c statusClient) patchClaim(ctx context.Context, object client.Object, patch client.Patch) error {
+	w, name := c.api.world, object.GetName()
+	data, err := patch.Data(object)
+	w.must(err)
+	operations, err := jsonpatch.DecodePatch(data)
+	w.must(err)
+	return c.api.exchange(ctx, "patches the status of", name, object, func() (client.Object, error) {
+		before, err := w.claimTable.get(name)
+		if err != nil {
+			return nil, err
+		}
+		text, err := json.Marshal(struct { // the real server shows a default for a status that is yet to be written
+			Metadata metav1.ObjectMeta              `json:"metadata"`
+			Status   v1alpha1.DistributedLockStatus `json:"status"`
+		}{before.ObjectMeta, before.Status})
+		w.must(err)
+		if text, err = operations.Apply(text); err != nil {
+			w.note("status patches that lost", name)
+			return nil, apierrors.NewBadRequest(err.Error())
+		}
+		w.note("status patches that landed", name)
+		var after claim
+		w.must(json.Unmarshal(text, &after))
+		return w.claimTable.update(name, "", "", func(stored *claim) { stored.Status = after.Status })
 	})
 }
 

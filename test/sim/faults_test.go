@@ -123,6 +123,27 @@ func (w *world) touchBackend() {
 	w.backendTable.edit(w.backendTable.objects[backendName], func(b *v1alpha1.LockBackend) { b.Status.ObservedGeneration++ })
 }
 
+// shutOutGuests closes the backend to them for a while. Leaders may hear of either change late.
+func (w *world) shutOutGuests() {
+	d := w.upTo(2 * stormBeats * w.tempo)
+	w.note("fault: the backend is closed to guests", d.String())
+	w.disturb(d)
+	if w.chance(0.5) {
+		oneOf(w.agenda, w.operators...).backends.stall(d)
+	}
+	w.closeFor(d)
+}
+
+func (w *world) closeFor(d time.Duration) {
+	admit := func(labels map[string]string) {
+		w.backendTable.edit(w.backendTable.objects[backendName], func(b *v1alpha1.LockBackend) {
+			b.Spec.NamespaceSelector.MatchLabels, b.Generation = labels, b.Generation+1
+		})
+	}
+	admit(map[string]string{"name": namespace})
+	w.after(d, func() { admit(nil) })
+}
+
 func (w *world) loseStore() {
 	d := oneOf(w.agenda, w.aWhile(), w.upTo(2*w.storeConfig.Lease))
 	w.note("fault: the store is away", d.String())

@@ -33,10 +33,11 @@ type operator struct {
 	ctx   context.Context
 	crash context.CancelFunc
 
-	engine keys.Options
-	claims *tableFeed[*claim]
-	feeds  []feed
-	knew   map[string]int // by key: the version of claims that its latest pass began with
+	engine   keys.Options
+	claims   *tableFeed[*claim]
+	backends feed
+	feeds    []feed
+	knew     map[string]int // by key: the version of claims that its latest pass began with
 
 	pausedUntil time.Time
 	slowClock   bool // so that only the stamps in its view raise its epoch
@@ -51,10 +52,13 @@ func (w *world) startOperator() *operator {
 	o := &operator{world: w, name: fmt.Sprint("op", w.started), knew: map[string]int{}, slowClock: w.stormy && w.chance(0.3)}
 	o.ctx, o.crash = context.WithCancel(context.Background())
 	view := watch.NewView()
-	o.claims = follow(o, w.claimTable, view.Claims)
+	o.claims, o.backends = follow(o, w.claimTable, view.Claims), follow(o, w.backendTable, view.Backends)
 	// Claims are there twice, so that they get more of the faults.
-	o.feeds = []feed{o.claims, o.claims, follow(o, w.podTable, view.Pods), follow(o, w.nodeTable, view.Nodes), follow(o, w.backendTable, view.Backends)}
-	_ = view.Namespaces.Replace([]any{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster"}}}, "")
+	o.feeds = []feed{o.claims, o.claims, follow(o, w.podTable, view.Pods), follow(o, w.nodeTable, view.Nodes), o.backends}
+	_ = view.Namespaces.Replace([]any{
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceSystem, UID: "cluster"}},
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: map[string]string{"name": namespace}}},
+	}, "")
 	o.engine = keys.Options{
 		Client: apiClient{operator: o}, View: view, Recorder: &events.FakeRecorder{}, StuckAfter: time.Hour,
 		Stores: stores.NewPool(view, operatorNamespace, o.open, nil),

@@ -89,6 +89,34 @@ func TestARivalKeepsTheEntryThatAReentryIsAboutToShare(t *testing.T) {
 	})
 }
 
+func TestAStampThatOutrunsEditsLosesToARivalsGrant(t *testing.T) {
+	perform(t, theme{global: true}, func(p plot) {
+		p.older.backends.stall(10 * time.Second)
+		p.closeFor(10 * time.Second)
+		p.askAsGuest("guest")
+		p.ask(1, "x", 0)
+		p.holdUp(p.older, "writes Held on guest", time.Second)
+		p.holdUp(p.newer, "writes Waiting on guest", 2*time.Second)
+		p.older.claims.catchUp()
+		p.then(1, p.newer.claims.catchUp)
+		p.then(30, p.newer.claims.catchUp)
+	})
+}
+
+func TestARenewalCountsInAClosedNamespace(t *testing.T) {
+	perform(t, theme{global: true}, func(p plot) {
+		p.closeFor(10 * time.Second)
+		guest := p.askAsGuest("guest")
+		p.claimTable.edit(guest.now(), func(c *claim) { c.Spec.TTL = v1alpha1.NewDuration(time.Second) })
+		for beats := range 100 {
+			p.then(beats, func() { p.renew(guest) })
+		}
+		p.holdUp(p.older, "writes Failed on guest", time.Millisecond)
+		p.then(1, p.older.claims.catchUp)
+		p.then(5, p.older.claims.catchUp)
+	})
+}
+
 func perform(t *testing.T, setting theme, script func(plot)) {
 	t.Helper()
 	for seed := range uint64(10) {
@@ -140,6 +168,11 @@ func (p plot) ask(limit int32, name string, priority int32, changes ...func(*v1a
 		change(&spec)
 	}
 	p.addClaim(&claim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, nil)
+}
+
+func (p plot) askAsGuest(name string) *story {
+	meta := metav1.ObjectMeta{Namespace: guests, Name: name, Annotations: map[string]string{}}
+	return p.addClaim(&claim{ObjectMeta: meta, Spec: v1alpha1.DistributedLockSpec{Backend: backendName, Key: "a"}}, nil)
 }
 
 func (p plot) prioritize(name string, priority int32) {

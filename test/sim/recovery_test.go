@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
@@ -102,7 +103,7 @@ func (w *world) overdue(s *story) string {
 	case c.Status.Reason != v1alpha1.ReasonQueued:
 		return "waits for a cause that has passed"
 	case !slices.ContainsFunc(w.stories, func(ahead *story) bool {
-		return ahead.now().Name == c.Status.BlockedBy && !ahead.deleted && !ahead.now().Phase().Final()
+		return ahead.now().Name == path.Base(c.Status.BlockedBy) && !ahead.deleted && !ahead.now().Phase().Final()
 	}):
 		return "waits behind a claim that has ended"
 	}

@@ -15,6 +15,7 @@ type theme struct {
 	limits   []int32 // of claims; 0 is shared
 	onceOnly float64 // the share of claims with a once id
 	stored   bool    // the backend has a store
+	global   bool    // the backend, which has no store, serves guests on the same keys
 	rivalry  bool    // every operator believes that it leads
 
 	onlyStoreFails bool // so the operator has no excuse for a pod that outlives its lease
@@ -50,6 +51,10 @@ func drawTheme(w *world) theme {
 		t.requests = append(someOf(a, w.addHold, w.addPodsClaim, w.addReentry), w.addHold)
 		t.changes = []func(){w.reprioritize, w.reprioritize, w.addHold, w.withdraw}
 		t.faults = someOf(a, w.blind, w.stallWatch, w.severWatch, w.pause, w.crash, w.touchBackend)
+		if t.global = w.chance(0.4); t.global {
+			t.begin = func() { w.storm(); w.shutOutGuests() }
+			t.requests, t.changes = append(t.requests, w.addClient), append(t.changes, w.shutOutGuests)
+		}
 	case 4: // pods that vanish from nodes that fail
 		t.requests, t.changes, t.patience = []func(){w.addGatedPod}, []func(){w.strandPod, w.strandPod, w.forcePod, w.deletePod}, 2*time.Minute
 		t.tempo = a.multipleOf(time.Millisecond, 300, 1000, 2000)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -29,7 +30,12 @@ func (s *story) now() *claim { return s.versions[len(s.versions)-1] }
 func (s *story) holds() bool { return !s.deleted && s.now().Phase().Holding() }
 
 func (w *world) addClaim(c *claim, owner func(*story)) *story {
-	c.Namespace = namespace
+	c.Namespace = cmp.Or(c.Namespace, namespace)
+	if parent := w.claimTable.objects[c.Spec.Reenters]; parent != nil {
+		c.Namespace = parent.Namespace
+	} else if w.global && w.stormy && c.PodName() == "" && w.chance(0.5) {
+		c.Namespace = guests
+	}
 	w.must(w.claimTable.create(c))
 	s := w.stories[len(w.stories)-1]
 	s.owner = owner
@@ -133,12 +139,16 @@ func (w *world) addClient() {
 			return
 		}
 		if time.Now().After(w.api.awayUntil) {
-			s.renewedAt = time.Now()
-			w.annotate(s, v1alpha1.AnnotationRenewedAt, s.renewedAt.Format(time.RFC3339Nano))
+			w.renew(s)
 		}
 		w.after(ttl/3+w.latency(), renew)
 	}
 	w.after(ttl/3, renew)
+}
+
+func (w *world) renew(s *story) {
+	s.renewedAt = time.Now()
+	w.annotate(s, v1alpha1.AnnotationRenewedAt, s.renewedAt.Format(time.RFC3339Nano))
 }
 
 func (w *world) addReentry() {

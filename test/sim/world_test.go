@@ -18,6 +18,7 @@ import (
 
 const (
 	namespace   = "shop"
+	guests      = "lab" // a namespace that a Global backend is closed to at times
 	onceID      = "order-1"
 	backendName = "locks"
 	stormBeats  = 12
@@ -77,6 +78,9 @@ func newWorld(seed uint64, traced bool, draw func(*world) theme) *world {
 	w.claimTable.watchers = append(w.claimTable.watchers, w.claimChanged)
 
 	spec := v1alpha1.LockBackendSpec{Kubernetes: &v1alpha1.KubernetesStore{}, NamespaceSelector: &metav1.LabelSelector{}}
+	if w.global {
+		spec.KeyScope = v1alpha1.ScopeGlobal
+	}
 	if w.stored {
 		w.store, w.storeConfig = newStore(), backends.Config{Prefix: "dlock", Lease: w.multipleOf(time.Second, 6, 12, 30)}
 		if w.onlyStoreFails { // a third of the lease must cover a call's timeout, a second of grace and the kubelet's lag
