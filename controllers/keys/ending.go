@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
-	"github.com/dlock-io/dlock/controllers/pods/request"
 )
 
 // endHolds records each hold that must stop or has ended. A claim keeps others
@@ -70,10 +69,10 @@ func (p *pass) deletePod(c *claim, deadline time.Time) bool {
 			s.refusal, c.dirty = v1alpha1.Plain(err.Error(), 400), true
 		}
 		if _, forced := p.broken(c); forced || c.deleted {
-			err = p.keepGateShut(c)
+			err = p.keepFromStarting(c)
 		}
-	} else if apierrors.IsConflict(err) { // the name is another pod's now
-		err = nil
+	} else if err == nil || apierrors.IsConflict(err) { // in a conflict, the name is another pod's now
+		s.refusal, err = "", nil
 	}
 	if client.IgnoreNotFound(err) != nil {
 		return p.ok(fmt.Errorf("stopping pod %s: %w", c.PodName(), err))
@@ -82,12 +81,12 @@ func (p *pass) deletePod(c *claim, deadline time.Time) bool {
 	return true
 }
 
-// keepGateShut stands in for a refused deletion in a forced break. The breaker
-// vouches for a pod that has been let in. One that has not is failed, so that a
-// leader with an old view of its claims cannot let it in later.
-func (p *pass) keepGateShut(c *claim) error {
+// keepFromStarting stands in for a refused deletion in a forced break. The
+// breaker vouches for a pod on a node. One that has none has nothing to stop
+// yet, so it is failed, or it could start later without the lock.
+func (p *pass) keepFromStarting(c *claim) error {
 	var live corev1.Pod
-	if err := p.get(c.Namespace, c.PodName(), &live); err != nil || live.UID != c.pod.uid || !request.HasGate(&live) {
+	if err := p.get(c.Namespace, c.PodName(), &live); err != nil || live.UID != c.pod.uid || live.Spec.NodeName != "" {
 		return err
 	}
 	ended := live.DeepCopy()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -117,4 +118,37 @@ func TestForcedBreakEndsAPodThatMayNotBeDeletedBehindItsGate(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestForcedBreakEndsAPodThatMayNotBeDeletedAndHasNoNode(t *testing.T) {
+	s := newPodScene(t)
+	pod := s.Pod("pod", rig.Asking("k"))
+	s.Must(s.AwaitUngated(s.Context(), pod))
+	s.protect(pod)
+	s.Claim("next", claimSpec{Key: "k"})
+	s.Must(s.annotateAs(s.User, s.awaitKey(pod, "k", v1alpha1.Held), map[string]string{v1alpha1.AnnotationBreakForce: "it never started"}))
+	s.Await("next", v1alpha1.Held)
+	s.Must(s.Client.Get(s.Context(), s.Key(pod.Name), pod))
+	if pod.Status.Phase != corev1.PodFailed {
+		t.Errorf("the key has moved on, and the pod is %s, so it can still start", pod.Status.Phase)
+	}
+}
+
+func TestAPodThatIsDeletedAfterAllNeedsNoForce(t *testing.T) {
+	s := newPodScene(t)
+	pod := s.Pod("pod", rig.Asking("k"))
+	s.Run(pod, s.Node())
+	claim := s.awaitKey(pod, "k", v1alpha1.Held)
+	s.protect(pod)
+	s.Must(s.annotateAs(s.User, claim, map[string]string{v1alpha1.AnnotationBreak: "it hangs"}))
+	advisesForce := func() error { return mentions(s.Await(claim.Name, v1alpha1.Stopping).Message(), "--force") }
+	s.Eventually(advisesForce)
+
+	s.Delete(&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})
+	s.Eventually(func() error {
+		if advisesForce() == nil {
+			return errors.New("the claim still advises --force")
+		}
+		return nil
+	})
 }
