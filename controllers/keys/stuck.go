@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -76,7 +77,7 @@ func (p *pass) pulling(c *claim) (bool, error) {
 	err := p.api(func(ctx context.Context) error {
 		return p.Client.List(ctx, &pulls, client.InNamespace(c.Namespace), client.MatchingFields{"involvedObject.uid": string(c.pod.uid), "reason": "Pulling"})
 	})
-	if err != nil {
+	if err != nil && !apierrors.IsForbidden(err) { // a missing right must not let a stuck pod hold for ever
 		return false, fmt.Errorf("listing the Events of pod %s: %w", c.PodName(), err)
 	}
 	for i := range pulls.Items {
