@@ -83,9 +83,10 @@ func (r replicas) after(history string, online []string, linger time.Duration, n
 	return r
 }
 
-// lacks reports whether any of wanted is not among addresses.
+// lacks reports whether any of wanted is not among addresses. Replicas behind
+// one proxy can share an address, and then only their number tells.
 func lacks(addresses, wanted []string) bool {
-	return slices.ContainsFunc(wanted, func(address string) bool { return !slices.Contains(addresses, address) })
+	return len(addresses) < len(wanted) || slices.ContainsFunc(wanted, func(address string) bool { return !slices.Contains(addresses, address) })
 }
 
 // info is the fields of an answer to INFO.

@@ -111,6 +111,7 @@ func TestAHandoverLastsUntilItsReplicasReturnOrItsTimeIsUp(t *testing.T) {
 	}{
 		{0, "a", "x y", "x y"}, {60, "a", "x", "x y"}, {64, "a", "", "x y"}, {65, "a", "", ""},
 		{66, "a", "x y", "x y"}, {67, "a", "x z", "x y"}, {68, "a", "x y z", "x y z"}, {69, "a", "x", "x y z"}, {70, "b", "", ""},
+		{71, "b", "x x", "x x"}, {72, "b", "x", "x x"}, {77, "b", "x", "x"}, // as behind one proxy
 	} {
 		r = r.after(step.history, strings.Fields(step.online), handover, time.Unix(step.second, 0))
 		if got := strings.Join(r.expected, " "); got != step.expected {
