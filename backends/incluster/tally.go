@@ -18,7 +18,9 @@ import (
 // So the driver does, for each key space.
 
 const (
-	recountEvery     = time.Minute
+	// Claims wait for a count. Short of the limit it is seldom needed, since a
+	// tally errs low only if another leader has made records meanwhile.
+	recountEvery     = time.Hour
 	recountWhileFull = 2 * time.Second
 )
 
