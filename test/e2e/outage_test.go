@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
-	"github.com/dlock-io/dlock/test/servers"
 	"github.com/dlock-io/dlock/test/rig"
+	"github.com/dlock-io/dlock/test/servers"
 )
 
 func TestAcquireWhoseReplyIsLostAdoptsItsEntry(t *testing.T) {
