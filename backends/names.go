@@ -75,10 +75,14 @@ func escape(s, also string) string {
 	if s == "." || s == ".." {
 		also += "."
 	}
+	unsafe := func(r rune) bool { return r == '%' || r == '/' || strings.ContainsRune(also, r) || !Storable(r) }
+	if !strings.ContainsFunc(s, unsafe) {
+		return s
+	}
 	var out strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if r == '%' || r == '/' || strings.ContainsRune(also, r) || !Storable(r) {
+		if unsafe(r) {
 			for _, b := range []byte(s[:size]) {
 				fmt.Fprintf(&out, "%%%02X", b)
 			}

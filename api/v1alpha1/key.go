@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"regexp"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -17,5 +18,6 @@ var notInKey = regexp.MustCompile(`[\pZ\p{Cc},\x{FF0C}\x{3001}]|[^\P{Cf}\x{200C}
 // ValidKey reports whether the API server would accept key.
 func ValidKey(key string) bool {
 	length := utf8.RuneCountInString(key)
-	return length >= 1 && length <= MaxKeyLength && utf8.ValidString(key) && !notInKey.MatchString(key)
+	plain := !strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' }) // spares the pattern, which is slow
+	return length >= 1 && length <= MaxKeyLength && (plain || utf8.ValidString(key) && !notInKey.MatchString(key))
 }
