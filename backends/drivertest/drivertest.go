@@ -33,6 +33,8 @@ type Harness struct {
 	ShortLease time.Duration
 	// ExclusiveOnly says that any limit but 1 gets ErrUnsupported.
 	ExclusiveOnly bool
+	// NoTakeover says that only the driver that made an entry adopts or releases it.
+	NoTakeover bool
 }
 
 type test struct {
@@ -46,6 +48,9 @@ func Run(t *testing.T, h Harness) {
 		t.Run("DataLossIsReportedAndTokensGoOnRising", func(t *testing.T) { dataLoss(newScene(t, h)) })
 	}
 	runAll(t, h, entryTests, queueTests, leaseTests, faultTests, tokenTests, recordTests)
+	if !h.NoTakeover {
+		runAll(t, h, takeoverTests)
+	}
 	if h.ExclusiveOnly {
 		runAll(t, h, []test{{"OtherModesAreUnsupported", otherModesAreUnsupported}})
 	} else {

@@ -55,13 +55,6 @@ var entryTests = []test{
 		s.release(d, ada, ada)
 		s.leavesNothing(d)
 	}},
-	{"AnotherProcessCanRelease", func(s *scene) {
-		a, b, ada := s.open(), s.open(), exclusive("ada")
-		s.holds(a, ada)
-		s.release(b, ada)
-		s.lost(a, ada)
-		s.holds(b, exclusive("bo"))
-	}},
 	{"AStaleReleaseSparesTheSuccessor", func(s *scene) {
 		a, b, ada, bo := s.open(), s.open(), exclusive("ada"), exclusive("bo")
 		s.holds(a, ada)

@@ -23,7 +23,7 @@ var faultTests = []test{
 		s.holds(d, warm)
 		s.release(d, warm)
 		network.all((*servers.Proxy).DropReplies)
-		s.fails("Acquire", func(ctx context.Context) error { return errorOf(d.Acquire(ctx, ada, 0)) })
+		s.fails("Acquire", func(ctx context.Context) error { return servers.ErrorOf(d.Acquire(ctx, ada, 0)) })
 		network.all((*servers.Proxy).Heal)
 		s.eventually("the grant", granted(d, ada))
 		s.hasEntries(d, "east", ada)
@@ -33,7 +33,7 @@ var faultTests = []test{
 	{"AReleaseOverADroppedConnectionIsRepeated", func(s *scene) {
 		d, network := s.openFaulty(longLease)
 		keeper, other, ada, bo := s.keep(d, longLease), s.open(), exclusive("ada"), exclusive("bo")
-		s.must(errorOf(keeper.Acquire(s.ctx, ada, 0)))
+		s.must(servers.ErrorOf(keeper.Acquire(s.ctx, ada, 0)))
 		s.waits(other, bo)
 		network.all((*servers.Proxy).Cut)
 		s.fails("Release", func(ctx context.Context) error { return keeper.Release(ctx, ada) })
@@ -61,13 +61,13 @@ var faultTests = []test{
 		network.all((*servers.Proxy).BlackHole)
 		var calls sync.WaitGroup
 		for name, call := range map[string]func(context.Context) error{
-			"Acquire": func(ctx context.Context) error { return errorOf(d.Acquire(ctx, NewEntry("b", "bo", 1), 0)) },
+			"Acquire": func(ctx context.Context) error { return servers.ErrorOf(d.Acquire(ctx, NewEntry("b", "bo", 1), 0)) },
 			"Renew":   func(ctx context.Context) error { return d.Renew(ctx, []backends.Entry{ada})[0].Err },
 			"Release": func(ctx context.Context) error { return d.Release(ctx, NewEntry("c", "cy", 1)) },
-			"Entries": func(ctx context.Context) error { return errorOf(d.Entries(ctx, "east")) },
-			"Record":  func(ctx context.Context) error { return errorOf(d.Record(ctx, record, time.Hour)) },
+			"Entries": func(ctx context.Context) error { return servers.ErrorOf(d.Entries(ctx, "east")) },
+			"Record":  func(ctx context.Context) error { return servers.ErrorOf(d.Record(ctx, record, time.Hour)) },
 			"Settle":  func(ctx context.Context) error { return d.Settle(ctx, record) },
-			"Check":   func(ctx context.Context) error { return errorOf(d.Check(ctx)) },
+			"Check":   func(ctx context.Context) error { return servers.ErrorOf(d.Check(ctx)) },
 		} {
 			calls.Go(func() { s.fails(name, call) })
 		}
@@ -96,7 +96,7 @@ var faultTests = []test{
 		d, network := s.openFaulty(2 * s.ShortLease)
 		// Its renewals keep alive any lease or session that a stray entry shares.
 		keeper, bystander := s.keep(d, 2*s.ShortLease), NewEntry("other", "bystander", 1)
-		s.must(errorOf(keeper.Acquire(s.ctx, bystander, 0)))
+		s.must(servers.ErrorOf(keeper.Acquire(s.ctx, bystander, 0)))
 		const step = 2 * time.Millisecond
 		network.all(func(p *servers.Proxy) { p.Delay(step) })
 		for i := range 12 {
@@ -134,8 +134,6 @@ func dataLoss(s *scene) {
 	s.release(d, ada)
 	s.rises(floor, s.wakes(d, bo).Token)
 }
-
-func errorOf[T any](_ T, err error) error { return err }
 
 func granted(d backends.Driver, e backends.Entry) func(context.Context) error {
 	return func(ctx context.Context) error {

@@ -77,6 +77,16 @@ var leaseTests = []test{
 		s.rises(between.Token, s.wakes(a, ada).Token)
 		s.must(s.renew(a, ada).Err)
 	}},
+}
+
+var takeoverTests = []test{
+	{"AnotherProcessCanRelease", func(s *scene) {
+		a, b, ada := s.open(), s.open(), exclusive("ada")
+		s.holds(a, ada)
+		s.release(b, ada)
+		s.lost(a, ada)
+		s.holds(b, exclusive("bo"))
+	}},
 	{"AdoptionKeepsThePlace", func(s *scene) {
 		old, successor, other := s.open(), s.open(), s.open()
 		ada, bo, cy := exclusive("ada"), exclusive("bo"), exclusive("cy")

@@ -135,7 +135,7 @@ func TestANewPasswordDropsNoLock(t *testing.T) {
 	old, ada := s.open(), exclusive("orders")
 	s.holds(old, ada)
 
-	s.must(errorOf(s.server.Client().UserChangePassword(s.ctx, servers.EtcdUser, password+"-2")))
+	s.must(servers.ErrorOf(s.server.Client().UserChangePassword(s.ctx, servers.EtcdUser, password+"-2")))
 	s.failsWith(old, backends.ErrCredentials, "authentication failed")
 
 	if !s.holds(s.open(func(c *backends.Config) { c.Password += "-2" }), ada).Adopted {
@@ -151,7 +151,7 @@ func TestAnExpiredLoginIsMadeAgain(t *testing.T) {
 	s.waits(b, bo)
 
 	// Setting the same password ends the user's logins.
-	s.must(errorOf(s.server.Client().UserChangePassword(s.ctx, servers.EtcdUser, password)))
+	s.must(servers.ErrorOf(s.server.Client().UserChangePassword(s.ctx, servers.EtcdUser, password)))
 
 	s.must(s.renew(a, ada))
 	s.must(a.Release(s.ctx, ada))
@@ -163,10 +163,10 @@ func TestAForbiddenKeyFailsAlone(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, start(t, servers.EtcdOptions{Password: password}), Options{SharedLease: true})
 	root := s.server.Client()
-	s.must(errorOf(root.RoleRevokePermission(s.ctx, servers.EtcdUser, "\x00", "\x00")))
+	s.must(servers.ErrorOf(root.RoleRevokePermission(s.ctx, servers.EtcdUser, "\x00", "\x00")))
 	for _, prefix := range []string{"dlock/shop/", "dlock/_meta/"} {
 		end, right := clientv3.GetPrefixRangeEnd(prefix), clientv3.PermissionType(clientv3.PermReadWrite)
-		s.must(errorOf(root.RoleGrantPermission(s.ctx, servers.EtcdUser, prefix, end, right)))
+		s.must(servers.ErrorOf(root.RoleGrantPermission(s.ctx, servers.EtcdUser, prefix, end, right)))
 	}
 	s.failsWith(s.open(func(c *backends.Config) { c.Prefix = "other" }), backends.ErrCredentials, "needs readwrite")
 

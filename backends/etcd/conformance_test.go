@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"slices"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -28,14 +29,19 @@ func TestConformanceOnAnEnsembleWithMutualTLSAndAPassword(t *testing.T) {
 
 func harness(server *servers.Etcd, o Options) drivertest.Harness {
 	return drivertest.Harness{
-		Config: server.Config(),
-		Open:   func(c backends.Config) (backends.Driver, error) { return Open(c, o) },
+		Config: server.Config(), NoTakeover: o.SharedLease,
+		Open: func(c backends.Config) (backends.Driver, error) { return Open(c, o) },
 		Expire: func(ctx context.Context, prefix backends.Prefix, e backends.Entry) error {
 			name, err := prefix.Name(e.Key)
-			if err == nil {
-				_, err = server.Client().Delete(ctx, name+"/"+e.ID)
+			if err != nil {
+				return err
 			}
-			return err
+			reply, err := server.Client().Get(ctx, name+"/", clientv3.WithPrefix())
+			if err != nil {
+				return err
+			}
+			q := parseQueue(name+"/", reply.Kvs)
+			return servers.ErrorOf(server.Client().Delete(ctx, q[slices.IndexFunc(q, func(s slot) bool { return s.ID == e.ID })].path))
 		},
 		Residue: func(ctx context.Context, prefix backends.Prefix) ([]string, error) {
 			reply, err := server.Client().Get(ctx, string(prefix)+"/", clientv3.WithPrefix(), clientv3.WithKeysOnly())

@@ -35,6 +35,7 @@ type connection struct {
 
 	ready   chan struct{} // closed when the fields below are set
 	kv      clientv3.KV
+	txns    pb.KVClient // what kv wraps; building a batch for it takes half the time
 	leases  pb.LeaseClient
 	watches pb.WatchClient
 	headers metadata.MD
@@ -70,7 +71,8 @@ func (c *connection) run(pause time.Duration) {
 	}
 	defer client.Close()
 	c.opened = time.Now()
-	c.kv = clientv3.NewKVFromKVClient(pb.NewKVClient(client), nil)
+	c.txns = pb.NewKVClient(client)
+	c.kv = clientv3.NewKVFromKVClient(c.txns, nil)
 	c.leases, c.watches = pb.NewLeaseClient(client), pb.NewWatchClient(client)
 	if err := c.logIn(pb.NewAuthClient(client)); err != nil {
 		c.drop(err)

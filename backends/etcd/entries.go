@@ -1,12 +1,13 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/dlock-io/dlock/backends"
 )
@@ -47,54 +48,64 @@ type acquisition struct {
 // what the next step needs.
 func (a *acquisition) step(ctx context.Context) (done bool, err error) {
 	sent := time.Now()
-	lease, err := a.ledger.secure(ctx, a.path)
+	lease, err := a.ledger.secure(ctx, a.name)
 	if err != nil {
 		return false, err
 	}
 	a.result.Deadline = lease.deadline(sent)
-	last := a.ledger.lastWrite(a.path)
-	a.ledger.wrote(a.path, write{revision: last.revision}) // a mirror grants at most once
+	last := a.ledger.begin(a.location)
 	if a.options.SharedLease && last.waiting {
-		if t := a.mirrors.grant(a.location, last, lease.id); t > a.floor && t < tokenLimit {
+		if t := a.mirrors.grant(a.dir, last, lease.id); t > a.floor && t < tokenLimit {
 			a.result.Token = t
 			return true, nil
 		}
 	}
 
-	v := value{Entry: a.entry, Writer: a.id, Offset: a.offset.Load()}
-	put := clientv3.OpPut(a.path, v.encode(), clientv3.WithLease(lease.id))
-	out, err := a.batcher.apply(ctx, change{location: a.location, expect: last.revision, op: put, read: true})
-	if gone := errors.Is(err, rpctypes.ErrLeaseNotFound); gone || inDoubt(err) {
-		// A put that lands after the entry's release must not be kept alive.
-		a.ledger.retire(lease.lease)
-		if gone {
-			return false, nil
-		}
-	}
-	if err != nil {
+	offset := a.offset.Load()
+	out, err := a.put(ctx, last, lease, offset)
+	if !out.applied {
 		return false, err
 	}
-	a.ledger.wrote(a.path, write{revision: out.revision})
-	if !out.applied {
-		return false, nil
-	}
 	a.result.Adopted = a.result.Adopted && last.revision != 0
-
-	t, err := a.tokenOf(ctx, out, v.Offset, a.floor)
+	t, err := a.tokenOf(ctx, out, offset, a.floor)
 	if t == 0 {
 		return false, err
 	}
-	q := out.queue()
-	switch place := q.index(a.path); {
-	case place < 0:
-		return false, errRewritten
-	case place < len(q.holders()):
-		a.result.Token = t
-	default:
-		a.result.Ahead = q.ahead(place, a.entry.Key)
-		a.ledger.wrote(a.path, write{revision: out.revision, waiting: true, answered: time.Now()})
+	if !out.alone {
+		q, err := out.readQueue(ctx, a.dir)
+		switch place := q.index(last.path); {
+		case place < 0:
+			return false, cmp.Or(err, errRewritten)
+		case place >= len(q.holders()):
+			a.result.Ahead = q.ahead(place, a.entry.Key)
+			a.ledger.wrote(a.name, write{path: last.path, revision: out.revision, waiting: true, answered: time.Now()})
+			return true, nil
+		}
 	}
+	a.result.Token = t
 	return true, nil
+}
+
+// put replaces the entry's last write, and tells the ledger what came of it.
+func (a *acquisition) put(ctx context.Context, last write, lease term, offset int64) (outcome, error) {
+	v := value{Entry: a.entry, Writer: a.id, Offset: offset}
+	out, err := a.batcher.apply(ctx, change{
+		path: last.path, expect: last.revision, put: &pb.PutRequest{Value: v.encode(), Lease: int64(lease.id)},
+		dir: a.dir, crowded: a.entry.Limit != 1 || a.mirrors.has(a.dir),
+	})
+	switch {
+	case errors.Is(err, rpctypes.ErrLeaseNotFound):
+		a.ledger.retire(lease.lease)
+		return out, nil
+	case inDoubt(err):
+		a.ledger.retire(lease.lease) // a put that lands after the entry's release must not be kept alive
+	case err != nil:
+	case out.found != nil && last.path != a.name && parseSlot(out.found).ID != a.entry.ID:
+		a.ledger.unseat(a.name)
+	default:
+		a.ledger.wrote(a.name, write{path: last.path, revision: out.revision})
+	}
+	return out, err
 }
 
 // Release implements backends.Driver. This driver's own entry takes one transaction.
@@ -103,18 +114,19 @@ func (d *driver) Release(ctx context.Context, e backends.Entry) error {
 	if err != nil {
 		return nil // no such entry can exist
 	}
-	remove := change{location: at, expect: d.ledger.lastWrite(at.path).revision, op: clientv3.OpDelete(at.path)}
+	last := d.ledger.lastWrite(at.name)
+	removal := change{path: last.path, expect: last.revision}
 	return d.etcd.retry(ctx, func() error {
 		for {
-			out, err := d.batcher.apply(ctx, remove)
+			out, err := d.batcher.apply(ctx, removal)
 			if err != nil {
 				return err
 			}
 			if out.applied || out.revision == 0 {
-				d.ledger.released(at.path, out.via)
+				d.ledger.released(at.name, out.via)
 				return nil
 			}
-			remove.expect = out.revision
+			removal.expect = out.revision
 		}
 	})
 }
@@ -125,5 +137,5 @@ func (d *driver) Wait(ctx context.Context, e backends.Entry) error {
 	if err != nil {
 		return err
 	}
-	return d.mirrors.wait(ctx, at, d.ledger.lastWrite(at.path))
+	return d.mirrors.wait(ctx, at.dir, d.ledger.lastWrite(at.name))
 }

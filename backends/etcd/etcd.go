@@ -1,7 +1,7 @@
 // Package etcd keeps locks in etcd, laid out as its own concurrency.Mutex lays
 // them out, so that each excludes the other:
 //
-//	NAME/ID                   an entry, on a lease; the oldest key comes first
+//	NAME/ID, or NAME/SEAT     an entry, on a lease; the oldest key comes first
 //	PREFIX/_meta/offset       what turns a revision into a token
 //	PREFIX/_meta/once/DIGEST  a record, on a lease of its own
 package etcd
@@ -11,7 +11,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,9 +21,9 @@ import (
 
 // Options tunes a driver for its user.
 type Options struct {
-	// SharedLease suits a process whose entries no other process adopts. Many
-	// entries then share a lease, and a waiter for an exclusive lock takes its
-	// grant from a watch, with no further request.
+	// SharedLease suits a process whose entries no other process adopts or
+	// releases. Many entries then share a lease and a few names, and a waiter for
+	// an exclusive lock takes its grant from a watch, with no further request.
 	SharedLease bool
 }
 
@@ -61,7 +60,7 @@ func open(cfg backends.Config, o Options, dial dialer) (backends.Driver, error) 
 	}
 	d := &driver{options: o, prefix: cfg.Prefix, id: rand.Text()[:16], etcd: newCluster(cfg, endpoints, dial)}
 	d.batcher = newBatcher(d.etcd, d.offsetPath())
-	d.ledger = newLedger(d.etcd, cfg.Lease, o)
+	d.ledger = newLedger(d.etcd, cfg.Lease, d.id, o)
 	d.mirrors = newMirrors(d.etcd)
 	return d, nil
 }
@@ -81,8 +80,8 @@ func (d *driver) Entries(ctx context.Context, owner string) ([]backends.Entry, e
 		}
 		for _, kv := range reply.Get().Kvs {
 			s, ok := parseSlot(kv), false
-			if s.ID != "" && s.Owner == owner {
-				if s.Key, ok = d.prefix.Key(strings.TrimSuffix(s.path, "/"+s.ID)); ok {
+			if lock, _ := s.split(); s.ID != "" && s.Owner == owner {
+				if s.Key, ok = d.prefix.Key(lock); ok {
 					entries = append(entries, s.Entry)
 				}
 			}

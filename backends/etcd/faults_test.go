@@ -147,7 +147,7 @@ func TestARestoreLowersNoTokenAndRevivesNoLockForLong(t *testing.T) {
 		s.holds(keeper, lost)
 		s.waits(other, waiter)
 		var waiting errgroup.Group
-		waiting.Go(func() error { return errorOf(await(s.ctx, other, waiter)) })
+		waiting.Go(func() error { return servers.ErrorOf(await(s.ctx, other, waiter)) })
 		var highest int64
 		for range 20 {
 			e := exclusive("counted")
@@ -184,7 +184,7 @@ func TestRevokingEveryLeaseIsReportedAndGivesNoKeyTwoHolders(t *testing.T) {
 		leases, err := s.server.Client().Leases(s.ctx)
 		s.must(err)
 		for _, lease := range leases.Leases {
-			s.must(errorOf(s.server.Client().Revoke(s.ctx, lease.ID)))
+			s.must(servers.ErrorOf(s.server.Client().Revoke(s.ctx, lease.ID)))
 		}
 
 		for _, renewal := range d.Renew(s.ctx, held) {
@@ -228,7 +228,7 @@ func TestKeysThatNobodyWantsDoNotLiveOnASharedLease(t *testing.T) {
 			})
 			s.must(d.Release(s.ctx, e))
 			// The request in doubt arrives.
-			s.must(errorOf(server.Client().Put(s.ctx, string(kv.Key), string(kv.Value), clientv3.WithLease(clientv3.LeaseID(kv.Lease)))))
+			s.must(servers.ErrorOf(server.Client().Put(s.ctx, string(kv.Key), string(kv.Value), clientv3.WithLease(clientv3.LeaseID(kv.Lease)))))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -271,10 +271,10 @@ func TestTokensOutliveTheOffsetsKey(t *testing.T) {
 	d, path := s.open(), s.config.Prefix.Meta("offset")
 	before := s.holds(d, exclusive("a")).Token
 
-	s.must(errorOf(s.server.Client().Put(s.ctx, path, "12")))
+	s.must(servers.ErrorOf(s.server.Client().Put(s.ctx, path, "12")))
 	if _, err := d.Acquire(s.ctx, exclusive("b"), 0); !strings.Contains(fmt.Sprint(err), path) {
 		t.Errorf("Acquire with a damaged offset: %v, want an error that names its key", err)
 	}
-	s.must(errorOf(s.server.Client().Delete(s.ctx, path)))
+	s.must(servers.ErrorOf(s.server.Client().Delete(s.ctx, path)))
 	s.rises(before, s.holds(d, exclusive("c")).Token)
 }

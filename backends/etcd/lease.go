@@ -16,13 +16,15 @@ import (
 
 // lease is an etcd lease, granted on first use.
 type lease struct {
+	name   string        // no other lease has it
 	turn   chan struct{} // held during a grant or a renewal
 	latest atomic.Pointer[term]
 
 	// The ledger's mutex guards these.
 	tenants    int
 	retired    bool
-	vacatedVia *connection // through which an entry first left it
+	seats      map[string]uint64 // by queue, a bit for each that is taken
+	vacatedVia *connection       // through which an entry first left it
 }
 
 // term is a lease's latest grant or renewal.
@@ -33,8 +35,8 @@ type term struct {
 	sent  time.Time
 }
 
-func newLease() *lease {
-	l := &lease{turn: make(chan struct{}, 1)}
+func newLease(name string) *lease {
+	l := &lease{name: name, seats: map[string]uint64{}, turn: make(chan struct{}, 1)}
 	l.latest.Store(&term{lease: l})
 	return l
 }
@@ -56,6 +58,8 @@ func (l *lease) neglected() bool {
 // slack is how long a term counts as fresh, and so needs no renewal before use.
 func (t term) slack() time.Duration { return t.ttl / 32 }
 
+func (t term) fresh() bool { return t.id != 0 && time.Since(t.sent) < t.slack() }
+
 // deadline is for an entry that was put on a fresh term, or seen on it, after
 // sent. It always gives up the whole slack, so that no later move to another
 // lease, by any process, can break it.
@@ -63,6 +67,9 @@ func (t term) deadline(sent time.Time) time.Time { return backends.Deadline(sent
 
 // refresh returns a fresh term. It fails with ErrLeaseNotFound if the lease is gone.
 func (l *lease) refresh(ctx context.Context, etcd *cluster, ttl time.Duration) (term, error) {
+	if t := l.current(); t.fresh() {
+		return t, nil
+	}
 	select {
 	case l.turn <- struct{}{}:
 		defer func() { <-l.turn }()
@@ -70,7 +77,7 @@ func (l *lease) refresh(ctx context.Context, etcd *cluster, ttl time.Duration) (
 		return term{}, unanswered(ctx.Err())
 	}
 	t := l.current()
-	if t.id != 0 && time.Since(t.sent) < t.slack() {
+	if t.fresh() { // by the call that had the turn
 		return t, nil
 	}
 	t.sent = time.Now()

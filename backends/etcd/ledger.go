@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"strconv"
 	"sync"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 )
 
 // entriesPerSharedLease is bounded because each put makes etcd check the
-// user's right to every key on the lease.
+// user's right to every key on the lease, and by the bits of lease.seats.
 const entriesPerSharedLease = 64
 
 // ledger knows which lease each of this driver's entries belongs on.
@@ -23,39 +24,44 @@ type ledger struct {
 	etcd     *cluster
 	asked    time.Duration // the TTL
 	capacity int           // entries to a lease
+	shared   bool
+	writer   string
 
 	mu      sync.Mutex
-	tenants map[string]*tenant // by path
+	tenants map[string]*tenant // by location.name
 	vacant  []*lease           // leases with room; the last is the next to use
 	swept   time.Time
+	leases  int // how many there have been
 }
 
 // tenant is one of this driver's entries.
 type tenant struct {
 	lease  *lease
+	seat   seat
 	wanted time.Time // when it was last acquired or renewed
 	last   write
 }
 
 // write is what Acquire last learnt of an entry.
 type write struct {
+	path     string // the entry's key in etcd
 	revision int64
 	waiting  bool      // Acquire returned no grant
 	answered time.Time // when it did so
 }
 
-func newLedger(etcd *cluster, ttl time.Duration, o Options) *ledger {
-	l := &ledger{etcd: etcd, asked: ttl, capacity: 1, tenants: map[string]*tenant{}}
+func newLedger(etcd *cluster, ttl time.Duration, writer string, o Options) *ledger {
+	l := &ledger{etcd: etcd, asked: ttl, capacity: 1, shared: o.SharedLease, writer: writer, tenants: map[string]*tenant{}}
 	if o.SharedLease {
 		l.capacity = entriesPerSharedLease
 	}
 	return l
 }
 
-// secure returns the lease that the entry at path belongs on, freshly renewed.
-func (l *ledger) secure(ctx context.Context, path string) (term, error) {
+// secure returns the lease that the entry belongs on, freshly renewed.
+func (l *ledger) secure(ctx context.Context, name string) (term, error) {
 	for {
-		lease := l.assign(path)
+		lease := l.assign(name)
 		t, err := lease.refresh(ctx, l.etcd, l.asked)
 		if !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			return t, err
@@ -72,14 +78,14 @@ func (l *ledger) ttl(ctx context.Context) (time.Duration, error) {
 	return t.ttl, err
 }
 
-func (l *ledger) assign(path string) *lease {
+func (l *ledger) assign(name string) *lease {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	t := l.tenants[path]
+	t := l.tenants[name]
 	if t == nil {
-		t = &tenant{}
-		l.tenants[path] = t
+		t = &tenant{last: write{path: name}}
+		l.tenants[name] = t
 	}
 	t.wanted = now
 	l.sweep(now)
@@ -92,7 +98,8 @@ func (l *ledger) assign(path string) *lease {
 func (l *ledger) takeVacant() *lease {
 	for {
 		if len(l.vacant) == 0 {
-			l.vacant = append(l.vacant, newLease())
+			l.leases++
+			l.vacant = append(l.vacant, newLease(seatPrefix(l.writer)+strconv.Itoa(l.leases)))
 		}
 		last := len(l.vacant) - 1
 		next := l.vacant[last]
@@ -107,16 +114,19 @@ func (l *ledger) takeVacant() *lease {
 	}
 }
 
-// sweep forgets the entries that nobody has renewed for a whole lease.
+// sweep gives up the entries that nobody has renewed for a whole lease. It keeps
+// those with a seat, which Release could not find otherwise.
 func (l *ledger) sweep(now time.Time) {
 	if now.Sub(l.swept) < l.asked/4 {
 		return
 	}
 	l.swept = now
-	for path, t := range l.tenants {
+	for name, t := range l.tenants {
 		if t.lease != nil && now.Sub(t.wanted) > max(l.asked, t.lease.current().ttl) {
 			t.lease.retired = true
-			delete(l.tenants, path)
+			if t.seat.of == nil {
+				delete(l.tenants, name)
+			}
 		}
 	}
 }
@@ -129,14 +139,15 @@ func (l *ledger) retire(lease *lease) {
 }
 
 // released frees the place of an entry that was deleted through via.
-func (l *ledger) released(path string, via *connection) {
+func (l *ledger) released(name string, via *connection) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.tenants[path]
+	t := l.tenants[name]
 	if t == nil {
 		return
 	}
-	delete(l.tenants, path)
+	delete(l.tenants, name)
+	t.seat.vacate()
 	if t.lease.vacatedVia == nil {
 		t.lease.vacatedVia = via
 	}
@@ -146,19 +157,46 @@ func (l *ledger) released(path string, via *connection) {
 	t.lease.tenants--
 }
 
-func (l *ledger) lastWrite(path string) write {
+// begin returns the last write of an entry that is about to be acquired, having
+// seated it if need be. It no longer counts as waiting: a mirror grants at most once.
+func (l *ledger) begin(at location) write {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t := l.tenants[path]; t != nil {
-		return t.last
+	t := l.tenants[at.name]
+	if t == nil {
+		return write{path: at.name}
 	}
-	return write{}
+	if l.shared && t.seat.of == nil {
+		t.seat, t.last.path = t.lease.sit(at.dir)
+	}
+	last := t.last
+	t.last.waiting = false
+	return last
 }
 
-func (l *ledger) wrote(path string, w write) {
+// unseat gives up a seat in which a restore has revived an earlier entry.
+func (l *ledger) unseat(name string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t := l.tenants[path]; t != nil {
+	if t := l.tenants[name]; t != nil {
+		t.seat.of.retired = true
+		t.seat, t.last = seat{}, write{path: name}
+	}
+}
+
+func (l *ledger) lastWrite(name string) write {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.tenants[name]; t != nil {
+		return t.last
+	}
+	return write{path: name}
+}
+
+func (l *ledger) wrote(name string, w write) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.tenants[name]; t != nil {
 		t.last = w
 	}
 }

@@ -88,8 +88,6 @@ func (s *scene) must(err error) {
 	}
 }
 
-func errorOf[T any](_ T, err error) error { return err }
-
 func (s *scene) eventually(what string, try func() error) {
 	s.Helper()
 	if err := servers.Poll(s.ctx, try); err != nil {

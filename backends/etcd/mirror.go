@@ -50,13 +50,20 @@ func newMirrors(etcd *cluster) *mirrors {
 	return &mirrors{etcd: etcd, byDir: map[string]*mirror{}}
 }
 
-// wait returns when the entry, last written by w, holds or is gone, or when the watch breaks.
-func (ms *mirrors) wait(ctx context.Context, at location, w write) error {
+// has reports whether an entry has lately waited in the queue.
+func (ms *mirrors) has(dir string) bool {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	m := ms.byDir[at.dir]
+	return ms.byDir[dir] != nil
+}
+
+// wait returns when the entry, last written by w, holds or is gone, or when the watch breaks.
+func (ms *mirrors) wait(ctx context.Context, dir string, w write) error {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	m := ms.byDir[dir]
 	if m == nil {
-		m = ms.start(at.dir)
+		m = ms.start(dir)
 	}
 	m.waiters++
 	defer func() {
@@ -64,14 +71,14 @@ func (ms *mirrors) wait(ctx context.Context, at location, w write) error {
 			m.idle.Reset(linger)
 		}
 	}()
-	for !m.ended && m.blocks(at.path, w) {
+	for !m.ended && m.blocks(w) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		nudge := m.nudges[at.path]
+		nudge := m.nudges[w.path]
 		if nudge == nil {
 			nudge = make(chan struct{})
-			m.nudges[at.path] = nudge
+			m.nudges[w.path] = nudge
 		}
 		ms.mu.Unlock()
 		select {
@@ -86,15 +93,15 @@ func (ms *mirrors) wait(ctx context.Context, at location, w write) error {
 // grant returns a token for an exclusive waiter that has reached the front, or
 // 0 if only etcd can tell. The token tops all earlier ones: each was made of a
 // revision before its entry left, and of the offset in that entry's value.
-func (ms *mirrors) grant(at location, w write, lease clientv3.LeaseID) int64 {
+func (ms *mirrors) grant(dir string, w write, lease clientv3.LeaseID) int64 {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	m := ms.byDir[at.dir]
+	m := ms.byDir[dir]
 	if m == nil || len(m.queue) == 0 || m.since > w.revision || m.asked.After(w.answered) {
 		return 0 // it has not seen every write since w
 	}
 	first := m.queue[0]
-	if first.path != at.path || first.written != w.revision || first.lease != lease || first.Limit != 1 || first.Offset < m.offset {
+	if first.path != w.path || first.written != w.revision || first.lease != lease || first.Limit != 1 || first.Offset < m.offset {
 		return 0
 	}
 	return token(m.revision, 0, first.Offset)
@@ -186,11 +193,11 @@ func (c *connection) watch(ctx context.Context, dir string) (pb.Watch_WatchClien
 
 // blocks reports whether the mirror shows the entry waiting, or is yet to show
 // its write. A read made after that write shows it, even if revisions went back.
-func (m *mirror) blocks(path string, w write) bool {
+func (m *mirror) blocks(w write) bool {
 	if m.asked.IsZero() || m.revision < w.revision && m.asked.Before(w.answered) {
 		return true
 	}
-	return m.queue.index(path) >= len(m.queue.holders())
+	return m.queue.index(w.path) >= len(m.queue.holders())
 }
 
 func (m *mirror) apply(events []*mvccpb.Event) {

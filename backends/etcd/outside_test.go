@@ -91,7 +91,10 @@ func TestOutsideProgramsAndDlockTakeTurns(t *testing.T) {
 				first.unlock()
 				s.must(waiting.Wait())
 				s.holds(d, ours)
-				successor := s.open()
+				successor := d
+				if !o.SharedLease {
+					successor = s.open()
+				}
 				s.holds(successor, ours)
 				s.must(s.renew(successor, ours))
 				if second.holds() {

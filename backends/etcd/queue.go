@@ -16,7 +16,7 @@ import (
 // location is where an entry is kept.
 type location struct {
 	dir  string // the lock's name and a slash
-	path string // the entry's key in etcd
+	name string // dir and the entry's ID, which is its key in etcd unless it has a seat
 }
 
 func (d *driver) locate(e backends.Entry) (location, error) {
@@ -24,7 +24,7 @@ func (d *driver) locate(e backends.Entry) (location, error) {
 	if err == nil && (e.ID == "" || strings.Contains(e.ID, "/")) {
 		err = fmt.Errorf("%w: the entry's ID is empty or has a slash", backends.ErrUnsupported)
 	}
-	return location{dir: name + "/", path: name + "/" + e.ID}, err
+	return location{dir: name + "/", name: name + "/" + e.ID}, err
 }
 
 // value is what an entry's key holds.
@@ -36,9 +36,9 @@ type value struct {
 	Offset int64 `json:"offset"`
 }
 
-func (v value) encode() string {
+func (v value) encode() []byte {
 	data, _ := json.Marshal(v) // strings and integers always encode
-	return string(data)
+	return data
 }
 
 // slot is a key in a lock's queue. An outside program's has no ID.
@@ -53,10 +53,17 @@ func parseSlot(kv *mvccpb.KeyValue) slot {
 	s := slot{path: string(kv.Key), created: kv.CreateRevision, written: kv.ModRevision, lease: clientv3.LeaseID(kv.Lease)}
 	s.Limit = -1 // a missing limit must not read as Unlimited
 	err := json.Unmarshal(kv.Value, &s.value)
-	if err != nil || s.Limit < 0 || s.ID == "" || !strings.HasSuffix(s.path, "/"+s.ID) {
+	_, last := s.split()
+	if err != nil || s.Limit < 0 || s.ID == "" || last != s.ID && !strings.HasPrefix(last, seatPrefix(s.Writer)) {
 		s.value = value{Entry: backends.Outsider(backends.Key{}, "etcd key "+strings.ToValidUTF8(s.path, "?"))}
 	}
 	return s
+}
+
+// split returns the name of the slot's lock, and the rest of its path.
+func (s slot) split() (lock, last string) {
+	cut := strings.LastIndexByte(s.path, '/')
+	return s.path[:max(cut, 0)], s.path[cut+1:]
 }
 
 // queue is the slots of one lock, in order of arrival.

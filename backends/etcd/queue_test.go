@@ -27,6 +27,7 @@ func TestAValueThatIsNotOursIsAnExclusiveOutsider(t *testing.T) {
 
 func FuzzParseSlot(f *testing.F) {
 	f.Add("ada", []byte(`{"id":"ada","owner":"east","label":"pod/\u0000ü","limit":0,"writer":"W","offset":1798912904001207}`))
+	f.Add("W-7", []byte(`{"id":"ada","limit":1,"writer":"W"}`))
 	f.Add("694d7e\xff", []byte(nil))
 	f.Add("a/b", []byte(`{"id":"a/b","limit":1e99}`))
 	f.Fuzz(func(t *testing.T, suffix string, data []byte) {
@@ -41,8 +42,8 @@ func FuzzParseSlot(f *testing.F) {
 			}
 			return
 		}
-		kv.Value = []byte(s.encode())
-		if again := parseSlot(kv); again != s || !strings.HasSuffix(s.path, s.ID) {
+		kv.Value = s.encode()
+		if again := parseSlot(kv); again != s || !strings.HasSuffix(s.path, s.ID) && !strings.Contains(s.path, seatPrefix(s.Writer)) {
 			t.Fatalf("%+v came back as %+v", s, again)
 		}
 	})

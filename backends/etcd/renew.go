@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
@@ -28,10 +29,10 @@ func (d *driver) Renew(ctx context.Context, entries []backends.Entry) []backends
 
 func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []backends.Renewal {
 	sent := time.Now()
-	reads := make([]clientv3.Op, len(entries))
+	names, reads := make([]string, len(entries)), make([]clientv3.Op, len(entries))
 	for i, e := range entries {
 		at, _ := d.locate(e) // what cannot be acquired is not found
-		reads[i] = clientv3.OpGet(at.path)
+		names[i], reads[i] = at.name, clientv3.OpGet(d.ledger.lastWrite(at.name).path)
 	}
 	reply, err := d.etcd.do(ctx, clientv3.OpTxn(nil, reads, nil))
 	if err != nil {
@@ -43,11 +44,11 @@ func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []bac
 	calls.SetLimit(maxBatch)
 	for i, answer := range reply.Txn().Responses {
 		for _, kv := range answer.GetResponseRange().Kvs {
-			if s := parseSlot(kv); s.Writer == d.id {
+			if s := parseSlot(kv); s.Writer == d.id && s.ID == entries[i].ID {
 				calls.Go(func() error {
 					r := &renewals[i]
 					r.Err = d.etcd.retry(ctx, func() (err error) {
-						r.Deadline, err = d.extend(ctx, s, sent)
+						r.Deadline, err = d.extend(ctx, names[i], s, sent)
 						return err
 					})
 					return nil
@@ -60,16 +61,16 @@ func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []bac
 }
 
 // extend keeps the entry's lease alive, or moves the entry off one that is retired.
-func (d *driver) extend(ctx context.Context, s slot, sent time.Time) (time.Time, error) {
-	lease, err := d.ledger.secure(ctx, s.path)
+func (d *driver) extend(ctx context.Context, name string, s slot, sent time.Time) (time.Time, error) {
+	lease, err := d.ledger.secure(ctx, name)
 	if err != nil {
 		return time.Time{}, err
 	}
 	if lease.id == s.lease {
 		return lease.deadline(sent), nil
 	}
-	move := clientv3.OpPut(s.path, "", clientv3.WithIgnoreValue(), clientv3.WithLease(lease.id))
-	out, err := d.batcher.apply(ctx, change{location: location{path: s.path}, expect: s.written, op: move})
+	move := &pb.PutRequest{IgnoreValue: true, Lease: int64(lease.id)}
+	out, err := d.batcher.apply(ctx, change{path: s.path, expect: s.written, put: move})
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		d.ledger.retire(lease.lease)
 	}
