@@ -13,9 +13,10 @@ import (
 //
 // A driver is safe for concurrent use, but calls for one entry do not overlap,
 // except that Renew and Wait may overlap any. It keeps nothing that a restart
-// would lose. Every call returns when its context ends. An error other than
-// ErrLost or ErrUnsupported leaves the outcome unknown: the call may yet be
-// applied. No error contains a credential.
+// would lose. Every call returns when its context ends, but may put off a
+// cancellation until Linger after it began. An error other than ErrLost or
+// ErrUnsupported leaves the outcome unknown: the call may yet be applied. No
+// error contains a credential.
 type Driver interface {
 	// Acquire joins the key's queue, or adopts the entry with e's ID at its old
 	// place, whichever process made it. It does not wait for other entries. The
@@ -60,6 +61,10 @@ type Driver interface {
 	// nothing: entries stay until their leases run out.
 	Close() error
 }
+
+// Linger is how long a call goes on after its caller has given up. A write that
+// is cut off might land after the release that is meant to undo it.
+const Linger = 2 * time.Second
 
 // Config is what every driver needs to reach its store. Opening a driver makes
 // no network call, so it fails only with ErrConfig.

@@ -159,7 +159,7 @@ func (c *claim) annotate(ctx context.Context, annotations map[string]*string) er
 
 // withdraw deletes a claim that was never used, so it leaves no once record.
 func (c *claim) withdraw() error {
-	ctx, cancel := context.WithTimeout(context.Background(), linger)
+	ctx, cancel := context.WithTimeout(context.Background(), backends.Linger)
 	defer cancel()
 	return c.end(ctx, true)
 }

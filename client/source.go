@@ -3,6 +3,8 @@ package client
 import (
 	"context"
 	"time"
+
+	"github.com/dlock-io/dlock/backends"
 )
 
 // source is where locks come from.
@@ -52,14 +54,10 @@ func byEitherClock(deadline, now time.Time) time.Time {
 	return earlier(deadline, now.Add(deadline.Round(0).Sub(now)))
 }
 
-// linger is how long a call goes on after its caller has given up. A write that
-// is cut off might land after the release that is meant to undo it.
-const linger = 2 * time.Second
-
-// lingering returns a context that ends with base, or linger after ctx.
+// lingering returns a context that ends with base, or backends.Linger after ctx.
 func lingering(base, ctx context.Context) (context.Context, func()) {
 	call, cancel := context.WithCancel(base)
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(linger, cancel) })
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(backends.Linger, cancel) })
 	return call, func() { stop(); cancel() }
 }
 

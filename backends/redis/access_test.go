@@ -27,7 +27,7 @@ func newCerts(t *testing.T) *servers.Certs {
 func (s *scene) works(c backends.Config) {
 	s.Helper()
 	a, b := s.closing(Open(c, s.options)), s.closing(Open(c, s.options))
-	s.must(errorOf(a.Check(s.ctx)))
+	s.must(servers.ErrorOf(a.Check(s.ctx)))
 	ada := exclusive(unique(), "ada")
 	bo := exclusive(ada.Key.Name, "bo")
 	token := s.holds(a, ada).Token
@@ -35,8 +35,8 @@ func (s *scene) works(c backends.Config) {
 	s.release(a, ada)
 	s.served(b, bo, token)
 	s.must(renew(s.ctx, b, bo))
-	s.must(errorOf(b.Entries(s.ctx, "east")))
-	s.must(errorOf(b.Record(s.ctx, backends.Record{Key: bo.Key, ID: "1", Claim: bo.ID}, time.Hour)))
+	s.must(servers.ErrorOf(b.Entries(s.ctx, "east")))
+	s.must(servers.ErrorOf(b.Record(s.ctx, backends.Record{Key: bo.Key, ID: "1", Claim: bo.ID}, time.Hour)))
 	s.must(b.Settle(s.ctx, backends.Record{Key: bo.Key, ID: "1", Claim: bo.ID}))
 }
 

@@ -3,6 +3,8 @@ package redis
 import (
 	"context"
 	"time"
+
+	"github.com/dlock-io/dlock/backends"
 )
 
 // grace is how long the rest of the voters get once a majority has answered. A
@@ -14,6 +16,7 @@ type answer struct {
 	voter, request int
 	reply          any
 	err            error
+	replicated     bool // replicas had to confirm it
 }
 
 // ask puts the requests to every voter at once. It returns the answers by
@@ -24,10 +27,12 @@ func (d *driver) ask(ctx context.Context, requests ...request) [][]answer {
 	if len(d.voters) > 1 {
 		wanted = d.ctx // a slow voter still gets what the majority got
 	}
+	deadline, bounded := ctx.Deadline()
+	inPerson := len(requests) == 1 && len(d.voters) == 1 && (!bounded || time.Until(deadline) > backends.Linger)
 	for _, v := range d.voters {
 		for i, r := range requests {
 			if ctx.Err() == nil {
-				v.submit(&call{request: r, ctx: wanted, index: i, done: done})
+				v.submit(&call{request: r, ctx: wanted, index: i, done: done, inPerson: inPerson})
 			}
 		}
 	}

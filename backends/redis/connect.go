@@ -18,6 +18,8 @@ func (d *driver) connect(hosts []string, database int, secure *tls.Config, route
 		// RESP3 costs a look for pushed messages around every reply.
 		Protocol: 2, DisableIdentity: true, PipelinePoolSize: -1,
 		DialTimeout: d.timeout(), ReadTimeout: d.timeout(), ContextTimeoutEnabled: true,
+		// Each connection that died in silence costs a timeout, so they must not outlast a lease.
+		ConnMaxIdleTime: d.config.Lease / 4,
 		// One repeat replaces a stale connection. Callers make the rest.
 		MaxRetries: 1, MinRetryBackoff: -1, DialerRetries: 1,
 	}
@@ -41,8 +43,13 @@ func (d *driver) connect(hosts []string, database int, secure *tls.Config, route
 func dialer(config *tls.Config, route func(string) string) func(context.Context, string, string) (net.Conn, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, route(address))
-		if err != nil || config == nil {
-			return conn, err
+		if err != nil {
+			return nil, err
+		}
+		// Else an acquire that we gave up on could be sent again after its release.
+		_ = conn.(*net.TCPConn).SetLinger(0) // if it fails, so does the first write
+		if config == nil {
+			return conn, nil
 		}
 		named := config.Clone()
 		if named.ServerName == "" {

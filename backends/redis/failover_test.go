@@ -146,7 +146,7 @@ func TestAKilledMasterChangesNoHolderOrOrder(t *testing.T) {
 			return s.Client(old).HGet(s.ctx, "dlock/shop/"+applied.Key.Name, fieldPrefix+applied.ID).Err()
 		})
 		s.must(s.Process(old).Pause())
-		calls.Go(func() error { return errorOf(q.drivers[0].Acquire(s.ctx, unsent, 0)) })
+		calls.Go(func() error { return servers.ErrorOf(q.drivers[0].Acquire(s.ctx, unsent, 0)) })
 		s.Kill(old)
 		proxy.Cut()
 		_ = calls.Wait() // it fails, or finds the new master
@@ -154,7 +154,7 @@ func TestAKilledMasterChangesNoHolderOrOrder(t *testing.T) {
 		s.holds(d, applied)
 		s.waits(q.drivers[1], exclusive(applied.Key.Name, "rival"))
 		s.holds(q.drivers[0], unsent)
-		s.eventually("a good check", func(ctx context.Context) error { return errorOf(d.Check(ctx)) })
+		s.eventually("a good check", func(ctx context.Context) error { return servers.ErrorOf(d.Check(ctx)) })
 		if listed, err := d.Entries(s.ctx, "east"); err != nil || len(listed) < 3 {
 			s.Errorf("after the failover, Entries gave %d: %v", len(listed), err)
 		}
@@ -169,7 +169,7 @@ func TestAFrozenMasterThatWakesGrantsNothing(t *testing.T) {
 		var calls errgroup.Group
 		s.must(s.Process(old).Pause())
 		calls.Go(func() error {
-			return servers.Poll(s.ctx, func() error { return errorOf(q.drivers[0].Acquire(s.ctx, late, 0)) })
+			return servers.Poll(s.ctx, func() error { return servers.ErrorOf(q.drivers[0].Acquire(s.ctx, late, 0)) })
 		})
 		s.eventually("a new master", func(ctx context.Context) error {
 			master, err := s.MasterOf(ctx, "{pay}")

@@ -42,7 +42,10 @@ func (d *driver) Acquire(ctx context.Context, e backends.Entry, floor int64) (ba
 		return backends.Result{}, fmt.Errorf("%w: Redlock takes exclusive locks only, since a majority cannot bound several holders", backends.ErrUnsupported)
 	}
 	place := d.places.take(e.ID)
-	place.forget() // the answer below is newer than any wake-up so far
+	if token, sent := place.begin(d.config.Lease); token > max(floor, 0) {
+		place.granted.Store(true)
+		return backends.Result{Token: token, Deadline: d.deadline(sent), Adopted: true}, nil
+	}
 
 	sent := time.Now()
 	vote := d.join
@@ -53,8 +56,10 @@ func (d *driver) Acquire(ctx context.Context, e backends.Entry, floor int64) (ba
 	if err != nil {
 		return backends.Result{}, err
 	}
-	place.pause.Store(int64(s.pause))
 	place.granted.Store(s.token != 0)
+	if s.token == 0 {
+		place.waiting.Store(&waiting{standing: s, sent: sent})
+	}
 	result := backends.Result{Token: s.token, Deadline: d.deadline(sent), Adopted: s.adopted}
 	for i := range s.ahead {
 		result.Ahead = append(result.Ahead, parseEntry(e.Key, at[string](s.ahead, i)))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -176,8 +177,6 @@ func exclusive(key, label string) backends.Entry { return drivertest.NewEntry(ke
 
 func unique() string { return strings.ToLower(rand.Text()[:12]) }
 
-func errorOf[T any](_ T, err error) error { return err }
-
 func errorIf(failed bool, text string) error {
 	if failed {
 		return errors.New(text)
@@ -185,15 +184,21 @@ func errorIf(failed bool, text string) error {
 	return nil
 }
 
+func slow(err error) bool {
+	return errors.Is(err, backends.ErrUnreachable) || strings.Contains(fmt.Sprint(err), errLate.Error())
+}
+
 // failsWith requires that both a check and an acquire name this cause, and returns their words.
 func (s *scene) failsWith(want error, d backends.Driver) (text string) {
 	s.Helper()
 	for name, call := range map[string]func(context.Context) error{
-		"Check":   func(ctx context.Context) error { return errorOf(d.Check(ctx)) },
-		"Acquire": func(ctx context.Context) error { return errorOf(d.Acquire(ctx, exclusive(unique(), "refused"), 0)) },
+		"Check": func(ctx context.Context) error { return servers.ErrorOf(d.Check(ctx)) },
+		"Acquire": func(ctx context.Context) error {
+			return servers.ErrorOf(d.Acquire(ctx, exclusive(unique(), "refused"), 0))
+		},
 	} {
 		err := call(s.ctx)
-		for !errors.Is(err, want) && errors.Is(err, backends.ErrUnreachable) && s.ctx.Err() == nil {
+		for !errors.Is(err, want) && slow(err) && s.ctx.Err() == nil {
 			err = call(s.ctx) // on a busy machine, a handshake can time out before it is refused
 		}
 		if !errors.Is(err, want) {

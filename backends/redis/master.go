@@ -6,24 +6,13 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 )
 
-const (
-	// With two lanes, the server works on one batch while we prepare the next.
-	lanes    = 2
-	maxBatch = 256
-	// idleAfter ends an unused lane, since nothing says that a server has stopped being a master.
-	idleAfter = 5 * time.Second
-)
-
-// master pipelines the calls for one server: whatever gathers during one round
-// trip makes the next. go-redis can do that too, but not with a WAIT on the
-// connection that made the writes.
+// master sends batches of calls to one server.
 type master struct {
 	voter    *voter
 	client   *goredis.Client
@@ -31,83 +20,17 @@ type master struct {
 	doubted  atomic.Bool // the next write must count them again
 	seed     maphash.Seed
 	lanes    [lanes]lane
-}
-
-type lane struct {
-	ready chan struct{}
-
-	mu      sync.Mutex
-	calls   []*call
-	running bool
+	queued   atomic.Int64 // calls that the lanes have yet to finish
+	inPerson *semaphore.Weighted
 }
 
 func newMaster(v *voter, client *goredis.Client) *master {
-	m := &master{voter: v, client: client, seed: maphash.MakeSeed()}
+	m := &master{voter: v, client: client, seed: maphash.MakeSeed(), inPerson: semaphore.NewWeighted(maxInPerson)}
 	m.replicas.Store(&replicas{})
 	for i := range m.lanes {
 		m.lanes[i].ready = make(chan struct{}, 1)
 	}
 	return m
-}
-
-func (m *master) submit(c *call) {
-	l := &m.lanes[maphash.String(m.seed, c.subject)%lanes]
-	l.mu.Lock()
-	l.calls = append(l.calls, c)
-	running := l.running
-	l.running = true
-	l.mu.Unlock()
-	if d := m.voter.driver; !running {
-		d.spawn(func() { m.run(d.ctx, l) })
-	}
-	signal(l.ready)
-}
-
-// retire reports whether the lane has no calls. The next one then starts it again.
-func (l *lane) retire() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.running = len(l.calls) > 0
-	return !l.running
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func (m *master) run(ctx context.Context, l *lane) {
-	tick := time.NewTicker(idleAfter)
-	defer tick.Stop()
-	for used := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-			if !used && l.retire() {
-				return
-			}
-			used = false
-			continue
-		case <-l.ready:
-			used = true
-		}
-		l.mu.Lock()
-		calls := l.calls
-		l.calls = nil
-		l.mu.Unlock()
-
-		var broken error
-		for batch := range slices.Chunk(calls, maxBatch) {
-			if broken != nil { // a backlog must not wait out one timeout per batch
-				m.fail(batch, broken)
-			} else {
-				broken = m.send(ctx, batch, false)
-			}
-		}
-	}
 }
 
 func (m *master) fail(batch []*call, err error) {
@@ -138,7 +61,7 @@ func (m *master) send(ctx context.Context, batch []*call, spell bool) error {
 		if spell {
 			command = c.spelled()
 		}
-		commands[i] = pipe.Do(ctx, command...)
+		commands[i], c.replicated = pipe.Do(ctx, command...), needed > 0
 	}
 	var wait *goredis.Cmd
 	if needed > 0 {

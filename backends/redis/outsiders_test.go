@@ -200,7 +200,7 @@ func (s *scene) takesTurnsWith(o outsider, key string) {
 	})
 	for range 10 {
 		e := exclusive(key, "cy")
-		s.must(errors.Join(errorOf(drivertest.Await(s.ctx, d, e, 0)), use(), d.Release(s.ctx, e)))
+		s.must(errors.Join(servers.ErrorOf(drivertest.Await(s.ctx, d, e, 0)), use(), d.Release(s.ctx, e)))
 	}
 	s.must(rivals.Wait())
 }

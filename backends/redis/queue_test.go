@@ -1,15 +1,12 @@
 package redis
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
@@ -97,7 +94,7 @@ func TestAReleaseWakesTheNextByAMessage(t *testing.T) {
 				bo := exclusive(ada.Key.Name, "bo")
 				s.holds(a, ada)
 				s.waits(b, bo)
-				b.(*driver).places.take(bo.ID).pause.Store(int64(forever))
+				b.(*driver).places.take(bo.ID).waiting.Load().pause = forever
 				s.release(a, ada)
 				s.must(b.Wait(s.ctx, bo))
 				s.holds(b, bo)
@@ -161,18 +158,6 @@ func TestEntriesSpanManyScanPages(t *testing.T) {
 	}
 	if listed, err := d.Entries(s.ctx, "east"); err != nil || len(listed) != n {
 		t.Errorf("listed %d of %d entries: %v", len(listed), n, err)
-	}
-}
-
-func TestCancellingEndsACallToASilentServer(t *testing.T) {
-	t.Parallel()
-	s := start(t, servers.RedisOptions{})
-	d := s.open(forever)
-	s.must(s.Process(0).Pause())
-	ctx, cancel := context.WithCancel(s.ctx)
-	time.AfterFunc(50*time.Millisecond, cancel)
-	if _, err := d.Acquire(ctx, exclusive("orders", "ada"), 0); !errors.Is(err, context.Canceled) {
-		t.Errorf("Acquire: %v, want the context's error", err)
 	}
 }
 

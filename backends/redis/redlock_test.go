@@ -24,7 +24,7 @@ func TestRedlockOutlivesAMinority(t *testing.T) {
 			s := startRedlock(t, members)
 			q, finish := s.queue("orders"), s.churn("churn")
 			d, first := q.drivers[0], backends.Record{Key: q.entries[0].Key, ID: "order-1", Claim: "ada"}
-			s.must(errorOf(d.Record(s.ctx, first, time.Hour)))
+			s.must(servers.ErrorOf(d.Record(s.ctx, first, time.Hour)))
 			for i := range members / 2 {
 				s.Kill(i)
 				s.must(renew(s.ctx, d, q.entries[0]))
@@ -67,7 +67,7 @@ func (s *scene) without(member int, lease time.Duration) backends.Driver {
 }
 
 func (s *scene) found() {
-	s.eventually("a new set to start", func(ctx context.Context) error { return errorOf(s.open(longLease).Check(ctx)) })
+	s.eventually("a new set to start", func(ctx context.Context) error { return servers.ErrorOf(s.open(longLease).Check(ctx)) })
 }
 
 // The holder has servers 0 and 1. If 1 forgets that, a rival must not win with 1 and 2.

@@ -158,7 +158,7 @@ func TestAMasterThatLacksAReplicaNeedsTheSentinelsWord(t *testing.T) {
 			// They can still promote a replica that left long ago.
 			proxies[0].Cut()
 			s.eventually("their word to lapse", func(ctx context.Context) error {
-				return blamesSentinels(errorOf(d.Acquire(ctx, exclusive("unconfirmed", "ed"), 0)))
+				return blamesSentinels(servers.ErrorOf(d.Acquire(ctx, exclusive("unconfirmed", "ed"), 0)))
 			})
 		})
 	}
@@ -189,7 +189,7 @@ func (s *scene) stallReplicas() {
 // These are the losses that docs/backends.md lists, and the settings that it advises.
 func TestWhatAFailoverLoses(t *testing.T) {
 	t.Parallel()
-	failOver := func(s *scene) { s.must(errorOf(s.FailOver(s.ctx, 0))) }
+	failOver := func(s *scene) { s.must(servers.ErrorOf(s.FailOver(s.ctx, 0))) }
 	restart := func(s *scene) {
 		s.must(s.DropSnapshot(0))
 		s.must(s.Restart(s.ctx, 0))

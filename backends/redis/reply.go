@@ -28,6 +28,8 @@ type standing struct {
 	adopted bool
 	token   int64
 	ahead   []any
+
+	replicated bool // replicas had to confirm the answer
 }
 
 // at returns item i of a script's reply, or zero if it has none.
@@ -48,6 +50,7 @@ func newPoll(answers []answer) poll {
 			state: state(at[int64](a.reply, 0)), ticket: at[int64](a.reply, 1), expiry: at[int64](a.reply, 2),
 			pause:   time.Duration(at[int64](a.reply, 4)) * time.Millisecond,
 			adopted: at[int64](a.reply, 5) == 1, token: at[int64](a.reply, 6), ahead: at[[]any](a.reply, 7),
+			replicated: a.replicated,
 		}
 		if token, alone := a.reply.(int64); alone {
 			p[i].state, p[i].token = holds, token

@@ -13,11 +13,11 @@ var lua embed.FS
 // twice, since a broken connection repeats it. An uncontended acquire or release
 // returns before it reaches the queue, which would double its cost.
 var (
-	acquireScript = newScript(durable, "key", "entry", "vote", "vouch", "acquire_free", "queue", "acquire")
-	renewScript   = newScript(durable, "key", "entry", "vouch", "queue", "renew")
-	releaseScript = newScript(durable, "key", "release_sole", "entry", "queue", "release")
-	lookScript    = newScript(local, "key", "entry", "queue", "look")
-	yieldScript   = newScript(local, "key", "entry", "queue", "yield")
+	acquireScript = newScript(durable, "key", "entry", "vote", "vouch", "token", "acquire_free", "queue", "acquire")
+	renewScript   = newScript(durable, "key", "entry", "vouch", "token", "queue", "renew")
+	releaseScript = newScript(durable, "key", "release_sole", "entry", "token", "queue", "release")
+	lookScript    = newScript(local, "key", "entry", "token", "queue", "look")
+	yieldScript   = newScript(local, "key", "entry", "token", "queue", "yield")
 	listScript    = newScript(local, "entry", "list")
 	recordScript  = newScript(durable, "record")
 	settleScript  = newScript(durable, "settle")

@@ -30,10 +30,12 @@ type voter struct {
 // call is a request on its way to one voter.
 type call struct {
 	request
-	ctx       context.Context // once it ends, the request need not be sent
-	index     int
-	done      chan<- answer // has room for the answer; nil if nobody waits
-	redirects int
+	ctx        context.Context // once it ends, the request need not be sent
+	index      int
+	done       chan<- answer // has room for the answer; nil if nobody waits
+	inPerson   bool          // its caller may send it
+	replicated bool          // it was sent with a WAIT
+	redirects  int
 }
 
 func newVoter(d *driver, index int, hosts []string, f finder) *voter {
@@ -43,11 +45,12 @@ func newVoter(d *driver, index int, hosts []string, f finder) *voter {
 	return v
 }
 
-// submit queues the call for its key's master. It does not block.
+// submit passes the call to its key's master. Only one that is in person can block.
 func (v *voter) submit(c *call) {
 	if v.found.Load() {
 		v.route(c)
 	} else {
+		c.inPerson = false
 		v.driver.spawn(func() { v.route(c) })
 	}
 }
@@ -73,10 +76,16 @@ func (v *voter) master(client *goredis.Client) *master {
 }
 
 func (v *voter) finish(c *call, reply any, err error) {
+	inPerson := c.inPerson
+	c.inPerson = false
 	if err == nil {
 		v.late.Store(false)
 	} else if c.ctx.Err() == nil {
 		v.finder.doubt()
+		if inPerson && unanswered(err) {
+			v.submit(c)
+			return
+		}
 		if v.driver.Topology == Cluster && hasCode(err, "MOVED", "ASK", "TRYAGAIN") && c.redirects < redirects {
 			c.redirects++
 			time.AfterFunc(10*time.Millisecond<<c.redirects, func() { v.submit(c) })
@@ -84,7 +93,7 @@ func (v *voter) finish(c *call, reply any, err error) {
 		}
 	}
 	if c.done != nil {
-		c.done <- answer{voter: v.index, request: c.index, reply: reply, err: err}
+		c.done <- answer{voter: v.index, request: c.index, reply: reply, err: err, replicated: c.replicated}
 	}
 }
 

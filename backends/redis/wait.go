@@ -3,9 +3,6 @@ package redis
 import (
 	"context"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -19,64 +16,6 @@ const (
 	channelPrefix = "dlock:" // and a session
 )
 
-// places has one place for each entry that the driver looks after.
-type places struct {
-	mu  sync.Mutex
-	all map[string]*place
-}
-
-// place keeps a wake-up that comes between Acquire and Wait.
-type place struct {
-	woken   chan struct{}
-	pause   atomic.Int64 // a time.Duration: how long until Wait must look for itself
-	granted atomic.Bool  // by the last Acquire
-}
-
-func (p *place) forget() {
-	select {
-	case <-p.woken:
-	default:
-	}
-}
-
-func (p *places) take(id string) *place {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.all == nil {
-		p.all = map[string]*place{}
-	}
-	if p.all[id] == nil {
-		p.all[id] = &place{woken: make(chan struct{}, 1)}
-	}
-	return p.all[id]
-}
-
-// with calls f if the entry has a place, which it keeps until f returns.
-func (p *places) with(id string, f func(*place)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if place := p.all[id]; place != nil {
-		f(place)
-	}
-}
-
-func (p *places) leave(id string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if place := p.all[id]; place != nil {
-		signal(place.woken)
-		delete(p.all, id)
-	}
-}
-
-func (p *places) wakeAll() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, place := range p.all {
-		signal(place.woken)
-	}
-}
-
 // Wait is woken by the script that admits the entry. It also looks for itself,
 // since expiry and outsiders are silent, and a message can be lost.
 func (d *driver) Wait(ctx context.Context, e backends.Entry) error {
@@ -89,7 +28,11 @@ func (d *driver) Wait(ctx context.Context, e backends.Entry) error {
 		woken <-chan struct{}
 		pause time.Duration
 	)
-	d.places.with(e.ID, func(p *place) { woken, pause = p.woken, time.Duration(p.pause.Load()) })
+	d.places.with(e.ID, func(p *place) {
+		if w := p.waiting.Load(); w != nil {
+			woken, pause = p.woken, w.pause
+		}
+	})
 	for {
 		select {
 		case <-woken:
@@ -147,7 +90,7 @@ func (d *driver) receive(subscription *goredis.PubSub) {
 		message, err := subscription.Receive(d.ctx)
 		switch m := message.(type) {
 		case *goredis.Message:
-			d.places.with(strings.TrimPrefix(m.Payload, fieldPrefix), func(p *place) { signal(p.woken) })
+			d.places.deliver(m.Payload)
 		case *goredis.Subscription: // whatever came before it is lost
 			d.places.wakeAll()
 		}

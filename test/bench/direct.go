@@ -42,7 +42,7 @@ func direct(ctx context.Context, o options) {
 		for _, c := range []struct {
 			name                   string
 			workers, keys, clients int
-		}{{"1 worker", 1, 1, 1}, {"32 workers, own keys", 32, 32, 1}, {"32 workers, one key", 32, 1, 1}, {"32 clients, one key", 32, 1, 32}} {
+		}{{"1 worker", 1, 1, 1}, {"8 workers, own keys", 8, 8, 1}, {"32 workers, own keys", 32, 32, 1}, {"32 workers, one key", 32, 1, 1}, {"32 clients, one key", 32, 1, 32}} {
 			longest := make([][]float64, len(libraries))
 			rates := interleave(o.repeats, len(libraries), func(i int) float64 {
 				ctx, disconnect := context.WithCancel(ctx)

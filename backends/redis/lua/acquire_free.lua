@@ -3,11 +3,8 @@
 
 local limit, json, floor, ticket = ARGV[5] + 0, ARGV[6], ARGV[7] + 0, tonumber(ARGV[8])
 
--- The counter keeps up with the clock, so that it rises after a flush, a
--- failover or a restore.
-local number = math.max((tonumber(redis.call('GET', counter)) or 0) + 1, floor + 1, micros)
-if number >= 2 ^ 53 then return redis.error_reply('ERR no token is left below 2^53') end
-redis.call('SET', counter, number)
+local number = draw(floor)
+if not number then return redis.error_reply('ERR no token is left below 2^53') end
 
 if redis.call('EXISTS', lock, waiters) == 0 then
   local e = {expiry = now + lease, ticket = ticket or 1, limit = limit, session = session, json = json}

@@ -47,9 +47,12 @@ local function remove(id, e, held)
   end
 end
 
--- A user that may not publish still locks; its waiters poll.
-local function wake(id, e)
-  if id ~= field or e.session ~= session then redis.pcall('PUBLISH', 'dlock:' .. e.session, id) end
+-- An exclusive waiter that is admitted gets its token with the news, unless it
+-- needs a majority. A user that may not publish still locks; its waiters poll.
+local function wake(id, e, admitted)
+  if id == field and e.session == session then return end
+  local token = admitted and e.limit == 1 and not member and draw(0)
+  redis.pcall('PUBLISH', 'dlock:' .. e.session, token and string.format('%s %.0f %.0f', id, e.ticket, token) or id)
 end
 
 local function recount()
@@ -107,7 +110,7 @@ local function close()
       end
       tally(e, 1)
       put(id, e, true)
-      wake(id, e)
+      wake(id, e, true)
       admitted = admitted or id == field
     end
   end
