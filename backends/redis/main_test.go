@@ -6,7 +6,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"fmt"
 	"os"
 	"strings"
 	"sync"
