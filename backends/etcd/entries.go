@@ -74,6 +74,8 @@ func (a *acquisition) step(ctx context.Context) (done bool, err error) {
 	if !out.alone {
 		q, err := out.readQueue(ctx, a.dir)
 		switch place := q.index(last.path); {
+		case errors.Is(err, rpctypes.ErrCompacted):
+			return false, nil
 		case place < 0:
 			return false, cmp.Or(err, errRewritten)
 		case place >= len(q.holders()):
@@ -90,7 +92,7 @@ func (a *acquisition) step(ctx context.Context) (done bool, err error) {
 func (a *acquisition) put(ctx context.Context, last write, lease term, offset int64) (outcome, error) {
 	v := value{Entry: a.entry, Writer: a.id, Offset: offset}
 	out, err := a.batcher.apply(ctx, change{
-		path: last.path, expect: last.revision, put: &pb.PutRequest{Value: v.encode(), Lease: int64(lease.id)},
+		path: last.path, expect: last.revision, put: &pb.PutRequest{Value: v.encode(last.path), Lease: int64(lease.id)},
 		dir: a.dir, crowded: a.entry.Limit != 1 || a.mirrors.has(a.dir),
 	})
 	switch {

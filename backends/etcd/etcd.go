@@ -80,7 +80,7 @@ func (d *driver) Entries(ctx context.Context, owner string) ([]backends.Entry, e
 		}
 		for _, kv := range reply.Get().Kvs {
 			s, ok := parseSlot(kv), false
-			if lock, _ := s.split(); s.ID != "" && s.Owner == owner {
+			if lock, _ := split(s.path); s.ID != "" && s.Owner == owner {
 				if s.Key, ok = d.prefix.Key(lock); ok {
 					entries = append(entries, s.Entry)
 				}

@@ -23,8 +23,7 @@ const entriesPerSharedLease = 64
 type ledger struct {
 	etcd     *cluster
 	asked    time.Duration // the TTL
-	capacity int           // entries to a lease
-	shared   bool
+	capacity int           // entries to a lease; if several, they have seats
 	writer   string
 
 	mu      sync.Mutex
@@ -51,7 +50,7 @@ type write struct {
 }
 
 func newLedger(etcd *cluster, ttl time.Duration, writer string, o Options) *ledger {
-	l := &ledger{etcd: etcd, asked: ttl, capacity: 1, shared: o.SharedLease, writer: writer, tenants: map[string]*tenant{}}
+	l := &ledger{etcd: etcd, asked: ttl, capacity: 1, writer: writer, tenants: map[string]*tenant{}}
 	if o.SharedLease {
 		l.capacity = entriesPerSharedLease
 	}
@@ -99,7 +98,7 @@ func (l *ledger) takeVacant() *lease {
 	for {
 		if len(l.vacant) == 0 {
 			l.leases++
-			l.vacant = append(l.vacant, newLease(seatPrefix(l.writer)+strconv.Itoa(l.leases)))
+			l.vacant = append(l.vacant, newLease(l.writer+"-"+strconv.Itoa(l.leases)))
 		}
 		last := len(l.vacant) - 1
 		next := l.vacant[last]
@@ -166,7 +165,7 @@ func (l *ledger) begin(at location) write {
 	if t == nil {
 		return write{path: at.name}
 	}
-	if l.shared && t.seat.of == nil {
+	if l.capacity > 1 && t.seat.of == nil {
 		t.seat, t.last.path = t.lease.sit(at.dir)
 	}
 	last := t.last

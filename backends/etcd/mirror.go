@@ -17,8 +17,8 @@ import (
 	"github.com/dlock-io/dlock/backends"
 )
 
-// linger is how long a mirror outlasts its last waiter, in case another comes.
-const linger = 2 * time.Second
+// mirrorIdle is how long a mirror outlasts its last waiter, in case another comes.
+const mirrorIdle = 2 * time.Second
 
 // mirrors follows the queues in which this driver's entries wait. Each has a
 // standing watch: one that starts at a past revision, as a watch per wait would,
@@ -68,7 +68,7 @@ func (ms *mirrors) wait(ctx context.Context, dir string, w write) error {
 	m.waiters++
 	defer func() {
 		if m.waiters--; m.waiters == 0 && !m.ended {
-			m.idle.Reset(linger)
+			m.idle.Reset(mirrorIdle)
 		}
 	}()
 	for !m.ended && m.blocks(w) {
@@ -120,7 +120,7 @@ func (ms *mirrors) start(dir string) *mirror {
 			stop()
 		}
 	}
-	m.idle = time.AfterFunc(linger, func() {
+	m.idle = time.AfterFunc(mirrorIdle, func() {
 		ms.mu.Lock()
 		defer ms.mu.Unlock()
 		if m.waiters == 0 {
@@ -197,7 +197,8 @@ func (m *mirror) blocks(w write) bool {
 	if m.asked.IsZero() || m.revision < w.revision && m.asked.Before(w.answered) {
 		return true
 	}
-	return m.queue.index(w.path) >= len(m.queue.holders())
+	place := m.queue.index(w.path)
+	return place >= len(m.queue.holders()) && m.queue[place].created <= w.revision // else a later entry has its seat
 }
 
 func (m *mirror) apply(events []*mvccpb.Event) {

@@ -34,9 +34,15 @@ type value struct {
 	Writer string `json:"writer"`
 	// Offset is the only offset with which the entry may be granted.
 	Offset int64 `json:"offset"`
+	// Occupant is, as stored, the ID of an entry that has a seat. The seat's name
+	// then stands in for the ID: a key that does not end in its "id" is an outsider's.
+	Occupant string `json:"occupant,omitempty"`
 }
 
-func (v value) encode() []byte {
+func (v value) encode(path string) []byte {
+	if _, last := split(path); last != v.ID {
+		v.ID, v.Occupant = last, v.ID
+	}
 	data, _ := json.Marshal(v) // strings and integers always encode
 	return data
 }
@@ -53,17 +59,17 @@ func parseSlot(kv *mvccpb.KeyValue) slot {
 	s := slot{path: string(kv.Key), created: kv.CreateRevision, written: kv.ModRevision, lease: clientv3.LeaseID(kv.Lease)}
 	s.Limit = -1 // a missing limit must not read as Unlimited
 	err := json.Unmarshal(kv.Value, &s.value)
-	_, last := s.split()
-	if err != nil || s.Limit < 0 || s.ID == "" || last != s.ID && !strings.HasPrefix(last, seatPrefix(s.Writer)) {
+	if _, last := split(s.path); err != nil || s.Limit < 0 || s.ID == "" || s.ID != last {
 		s.value = value{Entry: backends.Outsider(backends.Key{}, "etcd key "+strings.ToValidUTF8(s.path, "?"))}
 	}
+	s.ID, s.Occupant = cmp.Or(s.Occupant, s.ID), ""
 	return s
 }
 
-// split returns the name of the slot's lock, and the rest of its path.
-func (s slot) split() (lock, last string) {
-	cut := strings.LastIndexByte(s.path, '/')
-	return s.path[:max(cut, 0)], s.path[cut+1:]
+// split returns the name of the lock that a path is under, and the rest.
+func split(path string) (lock, last string) {
+	cut := strings.LastIndexByte(path, '/')
+	return path[:max(cut, 0)], path[cut+1:]
 }
 
 // queue is the slots of one lock, in order of arrival.

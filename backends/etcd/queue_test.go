@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -17,6 +16,7 @@ import (
 func TestAValueThatIsNotOursIsAnExclusiveOutsider(t *testing.T) {
 	for _, text := range []string{
 		"", "null", "{}", "[1]", `{"id":"ada"}`, `{"id":"ada","limit":-2}`, `{"id":"ada","limit":"0"}`, `{"id":"bo","limit":0}`, `{"id":"ada","limit":0`,
+		`{"id":"bo","limit":0,"occupant":"ada"}`,
 	} {
 		got := parseSlot(&mvccpb.KeyValue{Key: []byte("orders/ada"), Value: []byte(text)})
 		if want := (value{Entry: backends.Outsider(backends.Key{}, "etcd key orders/ada")}); got.value != want {
@@ -27,7 +27,7 @@ func TestAValueThatIsNotOursIsAnExclusiveOutsider(t *testing.T) {
 
 func FuzzParseSlot(f *testing.F) {
 	f.Add("ada", []byte(`{"id":"ada","owner":"east","label":"pod/\u0000ü","limit":0,"writer":"W","offset":1798912904001207}`))
-	f.Add("W-7", []byte(`{"id":"ada","limit":1,"writer":"W"}`))
+	f.Add("W-7", []byte(`{"id":"W-7","limit":1,"writer":"W","occupant":"ada"}`))
 	f.Add("694d7e\xff", []byte(nil))
 	f.Add("a/b", []byte(`{"id":"a/b","limit":1e99}`))
 	f.Fuzz(func(t *testing.T, suffix string, data []byte) {
@@ -42,8 +42,8 @@ func FuzzParseSlot(f *testing.F) {
 			}
 			return
 		}
-		kv.Value = s.encode()
-		if again := parseSlot(kv); again != s || !strings.HasSuffix(s.path, s.ID) && !strings.Contains(s.path, seatPrefix(s.Writer)) {
+		kv.Value = s.encode(s.path)
+		if again := parseSlot(kv); again != s {
 			t.Fatalf("%+v came back as %+v", s, again)
 		}
 	})

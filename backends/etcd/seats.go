@@ -16,9 +16,6 @@ type seat struct {
 	number int
 }
 
-// seatPrefix begins the name of each seat that a driver uses.
-func seatPrefix(writer string) string { return writer + "-" }
-
 // sit takes the lease's first free seat in a queue, and returns its path too.
 func (l *lease) sit(dir string) (seat, string) {
 	s := seat{of: l, dir: dir, number: bits.TrailingZeros64(^l.seats[dir])}

@@ -1,7 +1,10 @@
 package etcd
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -76,4 +79,52 @@ func TestAnEntryThatWasGivenUpIsStillReleased(t *testing.T) {
 
 	s.must(d.Release(s.ctx, ada))
 	s.holds(s.open(), exclusive("orders"))
+}
+
+// The first version takes any other key for an outsider's. It would then miss
+// the key's offset, and grant its own waiter a lower token.
+func TestTheIDInASeatsValueIsTheEndOfItsKey(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, start(t, servers.EtcdOptions{}), Options{SharedLease: true})
+	ada := exclusive("orders")
+	s.holds(s.open(), ada)
+
+	kv := s.stored(ordersDir, 1)[0]
+	var stored backends.Entry
+	s.must(json.Unmarshal(kv.Value, &stored))
+	if string(kv.Key) != ordersDir+stored.ID {
+		t.Errorf("the key %s holds %s", kv.Key, kv.Value)
+	}
+	if ahead := s.waits(s.open(), exclusive("orders")).Ahead; ahead[0] != ada {
+		t.Errorf("the next waits behind %+v, want %+v", ahead, ada)
+	}
+}
+
+func TestAWaitEndsWithItsEntryThoughAnotherTakesTheSeat(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, start(t, servers.EtcdOptions{}), Options{SharedLease: true})
+	d, ada := s.open().(*driver), exclusive("orders")
+	s.holds(s.open(), exclusive("orders"))
+	s.waits(d, ada)
+	awaited := d.ledger.lastWrite(ordersDir + ada.ID)
+	s.must(d.Release(s.ctx, ada))
+	s.waits(d, exclusive("orders"))
+
+	ctx, cancel := context.WithTimeout(s.ctx, 30*time.Second)
+	defer cancel()
+	s.must(d.mirrors.wait(ctx, ordersDir, awaited))
+}
+
+func TestAnEntryIsLostIfAnEarlierOneIsRevivedInItsSeat(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, start(t, servers.EtcdOptions{}), Options{SharedLease: true})
+	d, ada := s.open(), exclusive("orders")
+	s.holds(d, ada)
+	kv := s.stored(ordersDir, 1)[0]
+	earlier := strings.Replace(string(kv.Value), ada.ID, exclusive("orders").ID, 1)
+	s.must(servers.ErrorOf(s.server.Client().Put(s.ctx, string(kv.Key), earlier, clientv3.WithIgnoreLease())))
+
+	if err := s.renew(d, ada); !errors.Is(err, backends.ErrLost) {
+		t.Errorf("Renew: %v, want ErrLost", err)
+	}
 }
