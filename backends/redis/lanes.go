@@ -34,9 +34,10 @@ type lane struct {
 // submit blocks only for a call that is made in person. That saves waking a lane
 // and being woken by it, and overtakes nothing while the lanes are empty. go-redis
 // cannot cancel such a call, so it gets a short time, and then goes to a lane.
+// That time is too short for a WAIT.
 func (m *master) submit(c *call) {
 	d := m.voter.driver
-	if c.inPerson && m.queued.Load() == 0 && m.inPerson.TryAcquire(1) {
+	if c.inPerson && m.queued.Load() == 0 && !m.awaitsReplicas() && m.inPerson.TryAcquire(1) {
 		defer m.inPerson.Release(1)
 		ctx, cancel := context.WithTimeout(d.ctx, backends.Linger)
 		defer cancel()

@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -34,4 +35,36 @@ func TestACallMadeInPersonOutlastsAStall(t *testing.T) {
 	}
 	s.must(d.Release(s.ctx, ada))
 	s.holds(d, exclusive("orders", "bo"))
+}
+
+func TestALoneCallNamesAMissingReplicaWithinItsTimeout(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	s.options.WaitForReplicas = new(1)
+	s.eventually("the cause", func(context.Context) error {
+		ctx, cancel := context.WithTimeout(s.ctx, backends.CallTimeout(longLease))
+		defer cancel()
+		_, err := s.open(longLease).Acquire(ctx, exclusive(unique(), "bo"), 0)
+		return errorIf(!errors.Is(err, backends.ErrNoQuorum), fmt.Sprint(err))
+	})
+}
+
+func TestACallDoesNotOvertakeThoseInTheLanes(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	d, ada := s.open(forever).(*driver), exclusive("orders", "ada")
+	v := d.voters[0]
+	m := v.master(v.finder.(server).Client)
+	for i := range m.lanes {
+		m.lanes[i].running = true // so that none starts
+	}
+	abandoned, err := d.joining(ada, 0)
+	s.must(err)
+	v.tell(abandoned)
+
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer time.AfterFunc(time.Second, cancel).Stop()
+	if err := d.Release(ctx, ada); !errors.Is(err, context.Canceled) {
+		t.Errorf("Release: %v, want it to wait for the acquire", err)
+	}
 }

@@ -28,7 +28,11 @@ type waiting struct {
 }
 
 // offer is a token that was drawn for an exclusive waiter as it was admitted.
-type offer struct{ ticket, token int64 }
+// The rest is its entry as the admitting server had it.
+type offer struct{ token, ticket, expiry int64 }
+
+// wantsOffers ends the name of a session that takes offers. queue.lua knows it too.
+const wantsOffers = "+"
 
 // offerLife bounds how long after its last answer a waiter may take an offer.
 // Past it, one more request is a small part of the wait.
@@ -38,28 +42,32 @@ const offerLife = 250 * time.Millisecond
 // no request, with the time from which its lease counts.
 //
 // A message can overtake the replicas, so only a master without any makes
-// offers that count. The ticket ties one to this stay in the queue.
+// offers that count. The ticket ties one to this stay in the queue, and the
+// expiry to a server that has the last Acquire's write: a subscription can stay
+// with a master that has been replaced.
 func (p *place) begin(lease time.Duration) (token int64, sent time.Time) {
 	select {
 	case <-p.woken:
 	default:
 	}
 	w, o := p.waiting.Swap(nil), p.offer.Swap(nil)
-	if w == nil || o == nil || o.ticket != w.ticket || w.replicated || time.Since(w.sent) > min(offerLife, lease/32) {
+	if w == nil || o == nil || o.ticket != w.ticket || o.expiry != w.expiry ||
+		w.replicated || time.Since(w.sent) > min(offerLife, lease/32) {
 		return 0, time.Time{}
 	}
 	return o.token, w.sent
 }
 
-// deliver takes a script's message: an entry's field, and perhaps "TICKET TOKEN".
+// deliver takes a script's message: an entry's field, and perhaps "TOKEN TICKET EXPIRY".
 func (p *places) deliver(message string) {
-	id, rest, _ := strings.Cut(strings.TrimPrefix(message, fieldPrefix), " ")
-	p.with(id, func(p *place) {
-		if ticket, token, offered := strings.Cut(rest, " "); offered {
-			var o offer
-			o.ticket, _ = strconv.ParseInt(ticket, 10, 54)
-			o.token, _ = strconv.ParseInt(token, 10, 54)
-			p.offer.Store(&o)
+	words := strings.Split(strings.TrimPrefix(message, fieldPrefix), " ")
+	number := func(i int) int64 {
+		n, _ := strconv.ParseInt(words[i], 10, 54) // 0 is no token, and matches no entry
+		return n
+	}
+	p.with(words[0], func(p *place) {
+		if len(words) == 4 {
+			p.offer.Store(&offer{token: number(1), ticket: number(2), expiry: number(3)})
 		}
 		signal(p.woken)
 	})

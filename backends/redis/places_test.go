@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,7 +60,10 @@ func TestOnlyAnExclusiveHeirWithNoReplicaToAwaitTakesAnOffer(t *testing.T) {
 func TestAnOfferCountsOnceAndOnlyForTheStayThatItWasMadeTo(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		ticket, token := rapid.Int64Range(1, 1<<53-2).Draw(t, "ticket"), rapid.Int64Range(1, 1<<53-1).Draw(t, "token")
-		w := &waiting{standing: standing{ticket: ticket + rapid.Int64Range(0, 1).Draw(t, "rejoined")}, sent: time.Now().Add(time.Hour)}
+		const expiry = 1798912904001
+		w := &waiting{sent: time.Now().Add(time.Hour), standing: standing{
+			ticket: ticket + rapid.Int64Range(0, 1).Draw(t, "rejoined"), expiry: expiry + rapid.Int64Range(0, 1).Draw(t, "rewritten"),
+		}}
 		stale := rapid.Bool().Draw(t, "stale")
 		if stale {
 			w.sent = time.Now().Add(-2 * offerLife)
@@ -67,8 +71,8 @@ func TestAnOfferCountsOnceAndOnlyForTheStayThatItWasMadeTo(t *testing.T) {
 		var all places
 		p := all.take("ada")
 		p.waiting.Store(w)
-		all.deliver(fmt.Sprintf("%sada %d %d", fieldPrefix, ticket, token))
-		if stale || w.ticket != ticket {
+		all.deliver(fmt.Sprintf("%sada %d %d %d", fieldPrefix, token, ticket, expiry))
+		if stale || w.ticket != ticket || w.expiry != expiry {
 			token = 0
 		}
 		for _, want := range []int64{token, 0} {
@@ -77,4 +81,61 @@ func TestAnOfferCountsOnceAndOnlyForTheStayThatItWasMadeTo(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAnOfferFromAMasterThatWasReplacedIsNotTaken(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	heir, ada, bo := s.newReplica(), exclusive("orders", "ada"), exclusive("orders", "bo")
+	s.options.WaitForReplicas = new(0)
+	var master atomic.Pointer[scene]
+	master.Store(s)
+	d := s.closing(open(s.config(forever), s.options, func(string) string { return master.Load().Addresses()[0] }))
+	s.holds(s.open(forever), ada)
+	s.waits(d, bo)
+	s.must(d.Wait(s.ctx, bo)) // woken by its subscription
+	s.eventually("the copy", func(ctx context.Context) error {
+		return heir.Client(0).HGet(ctx, s.prefix.Meta("waiters")+"/dlock/shop/orders", fieldPrefix+bo.ID).Err()
+	})
+
+	// Calls move to the new master, while the subscription stays with the old one.
+	s.must(heir.Client(0).ReplicaOf(s.ctx, "no", "one").Err())
+	master.Store(heir)
+	s.must(s.Client(0).ClientKillByFilter(s.ctx, "type", "normal").Err())
+	time.Sleep(2 * time.Millisecond) // the scripts' clock counts milliseconds
+	s.waits(d, bo)
+	s.release(s.open(forever), ada) // there alone, as if it had expired
+	s.must(d.Wait(s.ctx, bo))
+	s.waits(d, bo)
+}
+
+// The first version's sessions are such, and understand no other message.
+func TestASessionThatAsksForNoOffersIsSentOnlyTheField(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	d, plain, ada, bo := s.open(forever), s.open(forever), exclusive("orders", "ada"), exclusive("orders", "bo")
+	plain.(*driver).session = "PLAIN"
+	subscription := s.Client(0).Subscribe(s.ctx, channelPrefix+"PLAIN")
+	defer subscription.Close()
+	s.must(servers.ErrorOf(subscription.Receive(s.ctx)))
+	s.holds(d, ada)
+	s.waits(plain, bo)
+	s.release(d, ada)
+
+	if message, err := subscription.ReceiveMessage(s.ctx); err != nil || message.Payload != fieldPrefix+bo.ID {
+		t.Errorf("got %v, %v", message, err)
+	}
+}
+
+func TestAWaitThatBeginsDuringAnAcquireIsWoken(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	d, bo := s.open(forever).(*driver), exclusive("orders", "bo")
+	s.holds(d, exclusive("orders", "ada"))
+	s.waits(d, bo)
+	d.places.take(bo.ID).begin(forever)
+
+	ctx, cancel := context.WithTimeout(s.ctx, 30*time.Second)
+	defer cancel()
+	s.must(d.Wait(ctx, bo)) // by its subscription, since no look would end it
 }

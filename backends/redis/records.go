@@ -50,7 +50,7 @@ func (d *driver) Record(ctx context.Context, r backends.Record, remember time.Du
 		winner = stored{claim: r.Claim, succeeded: r.Succeeded, left: (remember + time.Millisecond - 1).Milliseconds()}
 	}
 	if copies <= len(answers)/2 {
-		d.offer(ctx, name, winner, answers)
+		d.propose(ctx, name, winner, answers)
 		winner, copies = leading(answers)
 	}
 	if copies <= len(answers)/2 {
@@ -60,10 +60,10 @@ func (d *driver) Record(ctx context.Context, r backends.Record, remember time.Du
 	return r, nil
 }
 
-// offer goes to one voter after another that has answered and has no record,
+// propose goes to one voter after another that has answered and has no record,
 // and carries on with whichever record the last one then had. So rivals on
 // Redlock meet at the first server, and do not split the vote.
-func (d *driver) offer(ctx context.Context, name string, s stored, answers []answer) {
+func (d *driver) propose(ctx context.Context, name string, s stored, answers []answer) {
 	for i, v := range d.voters {
 		if _, has := parseRecord(answers[i]); has || answers[i].err != nil {
 			continue

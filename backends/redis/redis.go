@@ -85,6 +85,8 @@ func open(cfg backends.Config, o Options, route func(string) string) (backends.D
 	groups := [][]string{at.Hosts}
 	if o.Topology == Redlock {
 		groups = slices.Collect(slices.Chunk(at.Hosts, 1))
+	} else {
+		d.session += wantsOffers // one server's word is enough
 	}
 	for i, hosts := range groups {
 		d.voters = append(d.voters, newVoter(d, i, hosts, d.connect(hosts, int(database), at.TLS, route)))

@@ -52,6 +52,14 @@ func (m *master) needed(ctx context.Context) (int, error) {
 	return len(known.online), nil
 }
 
+// awaitsReplicas reports whether a write needs any, as far as is known without asking.
+func (m *master) awaitsReplicas() bool {
+	if n := m.voter.driver.WaitForReplicas; n != nil {
+		return *n > 0
+	}
+	return len(m.replicas.Load().expected) > 0
+}
+
 // recount fails if the master may have been replaced. While all its heirs follow
 // it, none has taken over. Nothing else that a master says shows that it still is one.
 func (m *master) recount(ctx context.Context, known replicas, heirs int) (*replicas, error) {

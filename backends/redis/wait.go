@@ -29,8 +29,9 @@ func (d *driver) Wait(ctx context.Context, e backends.Entry) error {
 		pause time.Duration
 	)
 	d.places.with(e.ID, func(p *place) {
+		woken = p.woken
 		if w := p.waiting.Load(); w != nil {
-			woken, pause = p.woken, w.pause
+			pause = w.pause
 		}
 	})
 	for {

@@ -47,12 +47,12 @@ local function remove(id, e, held)
   end
 end
 
--- An exclusive waiter that is admitted gets its token with the news, unless it
--- needs a majority. A user that may not publish still locks; its waiters poll.
+-- An exclusive waiter that is admitted gets its token with the news, if its
+-- session asks for that. A user that may not publish still locks; its waiters poll.
 local function wake(id, e, admitted)
   if id == field and e.session == session then return end
-  local token = admitted and e.limit == 1 and not member and draw(0)
-  redis.pcall('PUBLISH', 'dlock:' .. e.session, token and string.format('%s %.0f %.0f', id, e.ticket, token) or id)
+  local token = admitted and e.limit == 1 and string.sub(e.session, -1) == '+' and draw(0)
+  redis.pcall('PUBLISH', 'dlock:' .. e.session, token and string.format('%s %.0f %.0f %.0f', id, token, e.ticket, e.expiry) or id)
 end
 
 local function recount()

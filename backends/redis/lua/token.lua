@@ -7,4 +7,3 @@ local function draw(floor)
   redis.call('SET', counter, number)
   return number
 end
-
