@@ -150,3 +150,20 @@ func TestAWaiterThatWakesStillBlockedOrGoneHasNoOffer(t *testing.T) {
 		t.Error("an entry that is gone has an offer")
 	}
 }
+
+func TestAWaiterDoesNotDrawWhileAnotherCallHasTheEntrysTurn(t *testing.T) {
+	s := parallelScene(t)
+	d, other, ada, bo := s.open(), s.open(), exclusive("ada"), exclusive("bo")
+	s.holds(other, ada)
+	s.waits(d, bo)
+	s.release(other, ada)
+	session, waiter := s.known(d, bo)
+	s.must(waiter.takeTurn(s.ctx))
+	defer waiter.endTurn()
+
+	ctx, cancel := context.WithTimeout(s.ctx, 200*time.Millisecond)
+	defer cancel()
+	if err := session.listAndDraw(ctx, waiter, time.Now()); !errors.Is(err, context.DeadlineExceeded) || s.hasOffer(d, bo) {
+		t.Errorf("got %v, want it to wait for the turn and make no offer", err)
+	}
+}
