@@ -17,11 +17,24 @@ func Main(args []string) int {
 	root := rootCommand(args[0])
 	root.SetArgs(args[1:])
 	cmd, err := root.ExecuteC()
+	if err != nil && cmd == root {
+		err = fmt.Errorf("%w; the commands are %s", err, commandNames(root))
+	}
 	var passed exitStatus
 	if err != nil && !errors.As(err, &passed) {
 		say(root, "%v", err)
 	}
 	return exitCode(cmd, err)
+}
+
+func commandNames(root *cobra.Command) string {
+	var names []string
+	for _, cmd := range root.Commands() {
+		if cmd.IsAvailableCommand() {
+			names = append(names, cmd.Name())
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 func rootCommand(program string) *cobra.Command {
@@ -31,6 +44,8 @@ func rootCommand(program string) *cobra.Command {
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		// Suggestions take several lines, and say would escape their line ends.
+		DisableSuggestions: true,
 	}
 	if strings.HasPrefix(filepath.Base(program), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl dlock"}

@@ -75,6 +75,14 @@ func TestBreakAsksWhichHolderAndWhenItNeedsForce(t *testing.T) {
 	nest.ends(77, "enough")
 }
 
+func TestUnknownCommandGetsTheListOnOneLine(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	for _, name := range []string{"Status", "unlock"} {
+		s.run(1, `for "dlock"; the commands are acquire, break,`, name, "a", "--reason=x")
+	}
+}
+
 func TestWorksAsAKubectlPlugin(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
