@@ -103,7 +103,7 @@ func (f *breakFlags) choose(cmd *cobra.Command, claims []*v1alpha1.DistributedLo
 	case len(candidates) == 0 && f.claim != "":
 		return nil, fmt.Errorf("no claim named %q holds it or waits for it", f.claim)
 	case len(candidates) == 0:
-		return nil, errors.New("no claim holds it; dlock status lists this namespace's keys, and with -A all")
+		return nil, noHolder(claims)
 	case !candidates[0].Phase().Holding():
 		return candidates, nil
 	}
@@ -128,6 +128,19 @@ func (f *breakFlags) choose(cmd *cobra.Command, claims []*v1alpha1.DistributedLo
 		}
 	}
 	return targets, nil
+}
+
+// noHolder explains why a key that may well be blocked has nothing to break.
+func noHolder(waiters []*v1alpha1.DistributedLock) error {
+	for _, c := range waiters {
+		if c.Status.Reason == v1alpha1.ReasonHeldElsewhere {
+			return fmt.Errorf("no claim of this cluster holds it; end the hold where it was taken: %s", c.Status.BlockedBy)
+		}
+	}
+	if len(waiters) > 0 {
+		return fmt.Errorf("no claim holds it, and %s waits: %s", waiters[0].Claimant(), cmp.Or(waiters[0].Message(), "no operator has seen it"))
+	}
+	return errors.New("no claim holds it; dlock status lists this namespace's keys, and with -A all")
 }
 
 // awaitEnd follows a broken claim until it is final or gone.
