@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 	"syscall"
 )
 
@@ -22,7 +23,7 @@ var firstLine = regexp.MustCompile(`^#![ \t]*(?:/usr/bin/env[ \t]+([\w.]+\r?)[ \
 func findCommand(name string) error {
 	path, err := exec.LookPath(name)
 	if err != nil {
-		return err
+		return explainLookup(name, err)
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -34,6 +35,18 @@ func findCommand(name string) error {
 		return fmt.Errorf("%s needs the interpreter %q: %w; %s", path, interpreter, fs.ErrNotExist, checkFirstLine)
 	}
 	return nil
+}
+
+// explainLookup names the fix for two habits: leaving out "./", and quoting the whole command.
+func explainLookup(name string, err error) error {
+	info, missing := os.Stat(name)
+	switch {
+	case missing == nil && info.Mode().IsRegular() && errors.Is(err, exec.ErrNotFound):
+		return fmt.Errorf("%w; for the file in this folder, write ./%s", err, name)
+	case missing != nil && strings.Contains(name, " "):
+		return fmt.Errorf("%w; no shell reads the command, so leave out the quotes or put sh -c before them", err)
+	}
+	return err
 }
 
 // findInterpreter looks for the program that a file's first line names, if any.
