@@ -104,11 +104,21 @@ func TestParseNamesTheFix(t *testing.T) {
 func TestOnlyKeysThatLookLikeMistakesGetAWarning(t *testing.T) {
 	for keys, want := range map[string]int{
 		"true": 1, " False\n": 1, "YES": 1, "enabled": 1, "off": 1, "a;b": 1, "a;": 1, "订单；库存": 1, "a, no, b;c": 2,
+		"order-$(ID)": 1, "${KEY}": 1, "$DB_NAME": 1, "pay_lock:{1042}": 0, "Outer$Inner": 0, "us$": 0,
 		"orders-db, cache": 0, "true-up": 0, "cron": 0, "1": 0, "auth0|7": 0,
 	} {
 		r, err := Parse(annotate("lock", keys))
 		if got := r.Warnings(); err != nil || len(got) != want {
 			t.Errorf("the warnings for %q are %q, %v; want %d", keys, got, err, want)
+		}
+	}
+}
+
+func TestOnceIDWithAVariableGetsAWarning(t *testing.T) {
+	for id, want := range map[string]int{"order-$(ORDER_ID)": 1, "order-1042": 0} {
+		r, err := Parse(annotate("lock", "pay", "once", id))
+		if got := r.Warnings(); err != nil || len(got) != want {
+			t.Errorf("the warnings for %q are %q, %v; want %d", id, got, err, want)
 		}
 	}
 }
