@@ -68,3 +68,20 @@ func TestACallDoesNotOvertakeThoseInTheLanes(t *testing.T) {
 		t.Errorf("Release: %v, want it to wait for the acquire", err)
 	}
 }
+
+// A call made in person would outlast it.
+func TestACallWithANearDeadlineGoesToALane(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	d := s.open(forever).(*driver)
+	v := d.voters[0]
+	m := v.master(v.finder.(server).Client)
+	s.must(s.Process(0).Pause())
+
+	s.eventually("a call in a lane", func(context.Context) error {
+		ctx, cancel := context.WithTimeout(s.ctx, 100*time.Millisecond)
+		defer cancel()
+		_ = d.Release(ctx, exclusive("orders", "ada")) // the server is silent
+		return errorIf(m.queued.Load() == 0, "the lanes are empty")
+	})
+}

@@ -3,7 +3,7 @@ package redis
 import (
 	"context"
 	"fmt"
-	"math"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -22,7 +22,7 @@ func (s *scene) handOff(from, to backends.Driver, limit int, floor int64) (tookO
 	ada := exclusive(unique(), "ada")
 	bo := drivertest.NewEntry(ada.Key.Name, "bo", limit)
 	s.holds(from, ada)
-	s.waits(to, bo)
+	waited := s.waits(to, bo)
 	last := s.holds(from, ada).Token
 	s.release(from, ada)
 	offered, err := s.Client(0).Get(s.ctx, s.prefix.Meta("token")).Int64()
@@ -31,6 +31,12 @@ func (s *scene) handOff(from, to backends.Driver, limit int, floor int64) (tookO
 	result, err := to.Acquire(s.ctx, bo, floor)
 	if err != nil || result.Token <= max(last, floor) || !result.Adopted {
 		s.Fatalf("after token %d, with floor %d: %+v, %v", last, floor, result, err)
+	}
+	if result.Token == offered && result.Deadline.After(waited.Deadline) {
+		s.Fatal("an offer extended the lease")
+	}
+	if !to.(*driver).places.take(bo.ID).granted.Load() {
+		s.Fatal("a renewal would accept a place among the waiters")
 	}
 	s.must(renew(s.ctx, to, bo))
 	return result.Token == offered
@@ -65,8 +71,9 @@ func TestAnOfferCountsOnceAndOnlyForTheStayThatItWasMadeTo(t *testing.T) {
 			ticket: ticket + rapid.Int64Range(0, 1).Draw(t, "rejoined"), expiry: expiry + rapid.Int64Range(0, 1).Draw(t, "rewritten"),
 		}}
 		stale := rapid.Bool().Draw(t, "stale")
+		lease := rapid.SampledFrom([]time.Duration{100 * time.Millisecond, forever}).Draw(t, "lease")
 		if stale {
-			w.sent = time.Now().Add(-2 * offerLife)
+			w.sent = time.Now().Add(-2 * min(offerLife, lease/32))
 		}
 		var all places
 		p := all.take("ada")
@@ -76,7 +83,7 @@ func TestAnOfferCountsOnceAndOnlyForTheStayThatItWasMadeTo(t *testing.T) {
 			token = 0
 		}
 		for _, want := range []int64{token, 0} {
-			if got, _ := p.begin(math.MaxInt64); got != want {
+			if got, _ := p.begin(lease); got != want {
 				t.Fatalf("got token %d, want %d", got, want)
 			}
 		}
@@ -138,4 +145,28 @@ func TestAWaitThatBeginsDuringAnAcquireIsWoken(t *testing.T) {
 	ctx, cancel := context.WithTimeout(s.ctx, 30*time.Second)
 	defer cancel()
 	s.must(d.Wait(ctx, bo)) // by its subscription, since no look would end it
+}
+
+func TestAWaiterThatAnotherProcessReleasesGetsNoOffer(t *testing.T) {
+	t.Parallel()
+	s := start(t, servers.RedisOptions{})
+	d, other, bo := s.open(forever), s.open(forever), exclusive("orders", "bo")
+	s.holds(other, exclusive("orders", "ada"))
+	s.waits(d, bo)
+	s.must(d.Wait(s.ctx, bo)) // woken by its subscription
+	s.waits(d, bo)
+	s.release(other, bo)
+	s.must(d.Wait(s.ctx, bo))
+	s.waits(d, bo)
+}
+
+func TestRedlockAsksForNoOffers(t *testing.T) {
+	d, err := Open(backends.Config{Addresses: []string{"127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"}, Lease: forever}, Options{Topology: Redlock})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.Close()
+	if session := d.(*driver).session; strings.HasSuffix(session, wantsOffers) {
+		t.Errorf("its session is %s", session)
+	}
 }

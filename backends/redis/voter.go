@@ -78,9 +78,12 @@ func (v *voter) master(client *goredis.Client) *master {
 func (v *voter) finish(c *call, reply any, err error) {
 	inPerson := c.inPerson
 	c.inPerson = false
-	if err == nil {
+	switch {
+	case err == nil:
 		v.late.Store(false)
-	} else if c.ctx.Err() == nil {
+	case c.ctx.Err() != nil:
+		err = c.ctx.Err() // a call made in person outlasts its context
+	default:
 		v.finder.doubt()
 		if inPerson && unanswered(err) {
 			v.submit(c)
