@@ -65,6 +65,11 @@ func TestAnEntryDoesNotTakeThePlaceOfOneRevivedInItsSeat(t *testing.T) {
 	if ahead := s.waits(d, exclusive("orders")).Ahead; len(ahead) != 2 {
 		t.Errorf("the writer waits behind %+v, want both readers", ahead)
 	}
+	for _, kv := range s.stored(ordersDir, 3) {
+		if kv.Lease == old.Lease && string(kv.Key) != string(old.Key) {
+			t.Errorf("%s keeps the revived entry's lease alive", kv.Key)
+		}
+	}
 }
 
 func TestAnEntryThatWasGivenUpIsStillReleased(t *testing.T) {
@@ -126,5 +131,30 @@ func TestAnEntryIsLostIfAnEarlierOneIsRevivedInItsSeat(t *testing.T) {
 
 	if err := s.renew(d, ada); !errors.Is(err, backends.ErrLost) {
 		t.Errorf("Renew: %v, want ErrLost", err)
+	}
+}
+
+func TestAMirrorThatShowsASeatsEarlierEntryGrantsNothing(t *testing.T) {
+	first := slot{value: value{Entry: exclusive("orders")}, path: ordersDir + "W-1-0", written: 5}
+	ms := mirrors{byDir: map[string]*mirror{ordersDir: {queue: queue{first}, revision: 5}}}
+	for revision, want := range map[int64]bool{5: true, 9: false} {
+		if got := ms.grant(ordersDir, write{path: first.path, revision: revision}, 0) != 0; got != want {
+			t.Errorf("a grant for the write at revision %d: %v", revision, got)
+		}
+	}
+}
+
+func TestARepeatedAcquireAsksEtcdThoughTheMirrorHasGranted(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, start(t, servers.EtcdOptions{}), Options{SharedLease: true})
+	d := s.open()
+	for range 3 { // the first wait only starts the mirror
+		ada, bo := exclusive("orders"), exclusive("orders")
+		s.holds(d, ada)
+		s.waits(d, bo)
+		s.must(d.Release(s.ctx, ada))
+		s.must(d.Wait(s.ctx, bo))
+		s.rises(s.holds(d, bo).Token, s.holds(d, bo).Token)
+		s.must(d.Release(s.ctx, bo))
 	}
 }
