@@ -18,8 +18,9 @@ func (d *driver) connect(hosts []string, database int, secure *tls.Config, route
 		// RESP3 costs a look for pushed messages around every reply.
 		Protocol: 2, DisableIdentity: true, PipelinePoolSize: -1,
 		DialTimeout: d.timeout(), ReadTimeout: d.timeout(), ContextTimeoutEnabled: true,
-		// Each connection that died in silence costs a timeout, so they must not outlast a lease.
-		ConnMaxIdleTime: d.config.Lease / 4,
+		// A connection lasts from one renewal to the next. But each that has died in
+		// silence costs a timeout, so they must all be gone before a holder has to stop.
+		ConnMaxIdleTime: d.config.Lease * 2 / 5,
 		// One repeat replaces a stale connection. Callers make the rest.
 		MaxRetries: 1, MinRetryBackoff: -1, DialerRetries: 1,
 	}
