@@ -21,12 +21,12 @@ var errSessionOver = errors.New("the session is over")
 // session is one ZooKeeper session, over any number of connections.
 type session struct {
 	settings
-	conn   *zk.Conn
-	life   context.Context
-	end    context.CancelCauseFunc
-	opened time.Time
+	conn *zk.Conn
+	life context.Context
+	end  context.CancelCauseFunc
 
 	state     atomic.Pointer[state]
+	dialed    atomic.Int64 // when the latest connection began, in Unix microseconds
 	loggedIn  chan struct{}
 	lease     lease
 	writes    chan *write
@@ -51,7 +51,6 @@ type state struct {
 func openSession(ctx context.Context, settings settings) (*session, error) {
 	s := &session{
 		settings: settings,
-		opened:   time.Now(),
 		loggedIn: make(chan struct{}),
 		writes:   make(chan *write, 1024),
 		sweeps:   make(chan time.Time, 1),
@@ -115,6 +114,7 @@ func (s *session) sleep(d time.Duration) bool {
 }
 
 func (s *session) connected(sent time.Time, timeout time.Duration) {
+	s.dialed.Store(sent.UnixMicro())
 	s.lease.start(sent, timeout)
 	s.announce(true, nil)
 }

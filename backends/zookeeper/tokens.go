@@ -41,9 +41,10 @@ func (s *session) token(draw *zk.Stat, floor int64) int64 {
 	return 0
 }
 
-// lowest lifts a floor to the clock. A restore ends our session, and a counter
-// that was deleted starts at the clock again, so once in a session is enough.
-func (s *session) lowest(floor int64) int64 { return max(floor, s.opened.UnixMicro()) }
+// lowest lifts a floor to the clock. A restore ends every connection, though not
+// every session, and a counter that was deleted starts at the clock again. So
+// once in a connection is enough.
+func (s *session) lowest(floor int64) int64 { return max(floor, s.dialed.Load()) }
 
 // mend reads the counter, and makes or raises it so that the next draw meets
 // floor. Another caller may get in its way, so the next draw can still fail.

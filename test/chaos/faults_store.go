@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/dlock-io/dlock/test/servers"
 )
@@ -70,36 +68,5 @@ func etcdMishaps(e *servers.Etcd) []mishap {
 }
 
 func zooKeeperMishaps(z *servers.ZooKeeper) []mishap {
-	// A member's data is beside its log.
-	data := func(i int) string { return filepath.Join(strings.TrimSuffix(z.Process(i).Log, ".log"), "version-2") }
-	each := func(do func(i int) error) (err error) {
-		for i := range z.Members() {
-			err = errors.Join(err, do(i))
-		}
-		return err
-	}
-	return []mishap{pauseLeader(z), killLeader(z), flush(z), restore(
-		func(context.Context) error {
-			return errors.Join(
-				each(func(i int) error { return z.Process(i).Pause() }),
-				each(func(i int) error {
-					return errors.Join(os.RemoveAll(data(i)+".old"), os.CopyFS(data(i)+".old", os.DirFS(data(i))))
-				}),
-				each(func(i int) error { return z.Process(i).Resume() }),
-			)
-		},
-		func(ctx context.Context) error {
-			err := errors.Join(
-				each(func(i int) error {
-					z.Kill(i)
-					return errors.Join(os.RemoveAll(data(i)), os.Rename(data(i)+".old", data(i)))
-				}),
-				each(func(i int) error { return z.Process(i).Start() }),
-			)
-			if err == nil {
-				_, err = z.Leader(ctx)
-			}
-			return err
-		},
-	)}
+	return []mishap{pauseLeader(z), killLeader(z), flush(z), restore(z.BackUp, z.Restore)}
 }
