@@ -3,6 +3,7 @@ package zookeeper
 import (
 	"context"
 	"path"
+	"slices"
 	"sync"
 
 	"github.com/go-zookeeper/zk"
@@ -11,7 +12,38 @@ import (
 	"github.com/dlock-io/dlock/backends"
 )
 
+// located is a node, and where it is.
+type located struct {
+	*node
+	key backends.Key
+	dir string
+}
+
+func (n located) path() string { return n.dir + "/" + n.name }
+
 func (s *session) entries(ctx context.Context, owner string) ([]backends.Entry, error) {
+	nodes, err := s.allNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	seen := map[[2]string]bool{}
+	nodes = slices.DeleteFunc(nodes, func(n located) bool {
+		entry := [2]string{n.dir, n.id}
+		again := seen[entry]
+		seen[entry] = true
+		return again
+	})
+	return collect(ctx, nodes, func(n located) ([]backends.Entry, error) {
+		data, _, err := s.conn.Get(n.path())
+		if e := n.entry(n.key, data); e.ID != "" && e.Owner == owner {
+			return []backends.Entry{e}, nil
+		}
+		return nil, except(err, zk.ErrNoNode, zk.ErrNoAuth)
+	})
+}
+
+// allNodes finds the nodes of every key, but for those of outside programs.
+func (s *session) allNodes(ctx context.Context) ([]located, error) {
 	if err := s.barrier(); err != nil {
 		return nil, err
 	}
@@ -23,34 +55,18 @@ func (s *session) entries(ctx context.Context, owner string) ([]backends.Entry, 
 	if err != nil {
 		return nil, err
 	}
-	type located struct {
-		*node
-		key backends.Key
-		dir string
-	}
-	nodes, err := collect(ctx, keys, func(key backends.Key) (found []located, err error) {
+	return collect(ctx, keys, func(key backends.Key) (found []located, err error) {
 		dir, err := s.dir(key)
 		if err != nil {
 			return nil, except(err, backends.ErrUnsupported)
 		}
 		names, err := s.children(dir)
-		seen := map[string]bool{"": true}
 		for _, n := range parseNodes(names) {
-			if !seen[n.id] {
-				seen[n.id], found = true, append(found, located{n, key, dir})
+			if n.id != "" {
+				found = append(found, located{n, key, dir})
 			}
 		}
 		return found, except(err, zk.ErrNoAuth)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return collect(ctx, nodes, func(n located) ([]backends.Entry, error) {
-		data, _, err := s.conn.Get(n.dir + "/" + n.name)
-		if e := n.entry(n.key, data); e.ID != "" && e.Owner == owner {
-			return []backends.Entry{e}, nil
-		}
-		return nil, except(err, zk.ErrNoNode, zk.ErrNoAuth)
 	})
 }
 

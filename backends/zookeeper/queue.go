@@ -20,7 +20,7 @@ type queue struct {
 	dir string
 
 	nodes    []*node // in order; replaced, never changed
-	born     int64   // the zxid that made the directory; 0 if it is missing or unseen
+	born     int64   // the zxid that made the directory; 0 if it is missing, unseen or in doubt
 	asOf     int64   // the zxid of the latest change to it that the copy is sure to cover
 	next     int64   // the sequence number of the next node
 	removals int     // counts the nodes that this session took out of the copy

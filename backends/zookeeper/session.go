@@ -36,6 +36,8 @@ type session struct {
 	sweeps    chan time.Time // the servers' time, whenever it is learnt
 	acls      sync.Map       // path to []zk.ACL
 
+	reconnected atomic.Bool // since the last look for revived nodes
+
 	mu     sync.Mutex // also guards the queues and their entries
 	queues map[string]*queue
 	weight int // of all entries; see maxWeight
@@ -79,7 +81,7 @@ func (s *session) run() {
 	workers.Go(s.sendWrites)
 	workers.Go(s.sweepRecords)
 	workers.Go(func() { s.every(s.lease.timeout()/beatsPerLease, s.beat) })
-	workers.Go(func() { s.every(idleTime, s.tidy) })
+	workers.Go(func() { s.every(idleTime, s.keepHouse) })
 }
 
 // logIn succeeds with any password: a wrong one shows as a lack of rights. The
@@ -114,7 +116,10 @@ func (s *session) sleep(d time.Duration) bool {
 }
 
 func (s *session) connected(sent time.Time, timeout time.Duration) {
-	s.dialed.Store(sent.UnixMicro())
+	if s.dialed.Swap(sent.UnixMicro()) != 0 {
+		s.doubtCopies()
+		s.reconnected.Store(true)
+	}
 	s.lease.start(sent, timeout)
 	s.announce(true, nil)
 }
