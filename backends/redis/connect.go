@@ -18,8 +18,8 @@ func (d *driver) connect(hosts []string, database int, secure *tls.Config, route
 		// RESP3 costs a look for pushed messages around every reply.
 		Protocol: 2, DisableIdentity: true, PipelinePoolSize: -1,
 		DialTimeout: d.timeout(), ReadTimeout: d.timeout(), ContextTimeoutEnabled: true,
-		// A connection lasts from one renewal to the next. But each that has died in
-		// silence costs a timeout, so they must all be gone before a holder has to stop.
+		// A connection lasts from one renewal to the next. It lasts no longer, since
+		// each that has died in silence costs a renewal one timeout.
 		ConnMaxIdleTime: d.config.Lease * 2 / 5,
 		// One repeat replaces a stale connection. Callers make the rest.
 		MaxRetries: 1, MinRetryBackoff: -1, DialerRetries: 1,
