@@ -40,7 +40,7 @@ var (
 )
 
 // refreshesPerSecond caps the writes that only move expiresAt forward.
-const refreshesPerSecond = 50
+const refreshesPerSecond = 30
 
 // engine is the memory of one term. None of it outlasts the term.
 type engine struct {
