@@ -40,26 +40,28 @@ func (d *driver) admit(ctx context.Context) ([]answer, error) {
 	answers := mark()
 
 	var horizon time.Duration
-	founding, anyBlank, runs := true, false, map[string]string{}
-	for i, a := range answers {
+	founding, anyBlank := true, false
+	for _, a := range answers {
 		if a.err != nil {
 			founding = false
 			continue
 		}
 		m := parseMember(a.reply)
-		if twin, found := runs[m.run]; found && m.run != "" {
-			return nil, fmt.Errorf("%w: Redlock needs independent servers, but %s and %s are the same one", backends.ErrConfig, twin, d.voters[i].name)
-		}
-		runs[m.run] = d.voters[i].name
 		horizon, anyBlank = max(horizon, m.horizon), anyBlank || m.blank
 		founding = founding && (m.blank || m.out > 0) && m.horizon <= 0
 	}
 
+	if err := d.independent(answers); err != nil {
+		return nil, err
+	}
 	switch {
 	case founding:
 		answers = mark(0, 0, true)
 	case anyBlank:
 		answers = mark(max(horizon, d.config.Lease).Milliseconds(), horizon.Milliseconds(), false)
+	}
+	if err := d.independent(answers); err != nil { // one of the two may have been late the first time
+		return nil, err
 	}
 	for i, a := range answers {
 		if m := parseMember(a.reply); a.err == nil && (m.blank || m.out > 0) {
@@ -67,4 +69,17 @@ func (d *driver) admit(ctx context.Context) ([]answer, error) {
 		}
 	}
 	return answers, d.quorum(answers)
+}
+
+// independent refuses two addresses at which one server has answered.
+func (d *driver) independent(answers []answer) error {
+	names := map[string]string{}
+	for i, a := range answers {
+		run := parseMember(a.reply).run
+		if twin, found := names[run]; found && run != "" {
+			return fmt.Errorf("%w: Redlock needs independent servers, but %s and %s are the same one", backends.ErrConfig, twin, d.voters[i].name)
+		}
+		names[run] = d.voters[i].name
+	}
+	return nil
 }
