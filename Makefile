@@ -13,7 +13,6 @@ STATIC := CGO_ENABLED=0 GOFLAGS='$(strip $(filter-out -trimpath,$(shell go env G
 BUILD := $(STATIC) go build
 # Tests mostly wait, so many run at once; but leases are short, so no more than two cores can serve.
 GO_TEST := go test -race -vet=off -count=1 -p=1 -timeout=15m
-HEAVY_TESTS := ./test/e2e
 SIMULATE := $(STATIC) go test -vet=off -count=1 -timeout=0 ./test/sim -run TestSchedules
 
 # These packages start a kubelet, which takes root on Linux.
@@ -77,8 +76,7 @@ run: build install ## Run the operator here, without webhooks, against the curre
 .PHONY: test test-node lint generate verify bench chaos soak
 test: tools ## Run all tests, on real servers, with the race detector
 	$(SIMULATE) -schedules=3000
-	$(GO_TEST) -parallel=12 $(ARGS) $(HEAVY_TESTS)
-	$(GO_TEST) -parallel=64 $(ARGS) $$(go list ./... | grep -v $(patsubst .%,-e %$$,$(HEAVY_TESTS) $(NODE_TESTS)))
+	$(GO_TEST) -parallel=12 $(ARGS) $$(go list ./... | grep -v $(patsubst .%,-e %$$,$(NODE_TESTS)))
 ifdef CAN_RUN_NODE
 	$(GO_TEST) -parallel=64 $(ARGS) $(NODE_TESTS)
 else
