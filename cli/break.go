@@ -78,6 +78,10 @@ func (f *breakFlags) run(cmd *cobra.Command, api *kube.API, namespace, key strin
 		} else if !apierrors.IsNotFound(err) {
 			return err
 		}
+		if f.force && c.Gated() && c.Phase().Holding() {
+			say(cmd, "--force does not wait for pod %s: it can still run, or start, without the lock "+
+				"until its node acts on the deletion, and for good if that is refused", c.PodName())
+		}
 	}
 	if !f.wait {
 		warnOfNoOperator(cmd, api)

@@ -134,6 +134,21 @@ func TestForcedBreakEndsAPodThatMayNotBeDeletedAndHasNoNode(t *testing.T) {
 	}
 }
 
+func TestForcedBreakDeletesAPodThatIsYetToStartOnItsNodeAndWarns(t *testing.T) {
+	t.Parallel()
+	s := newShell(t)
+	pod := s.Pod("pod", rig.Asking("k"))
+	s.Must(s.AwaitUngated(s.Context(), pod))
+	s.Must(s.BindPod(s.Context(), pod, s.Node()))
+	s.Claim("next", claimSpec{Key: "k"})
+	s.run(0, "can still run, or start, without the lock", "break", "k", "--force", "--reason=it never started")
+	s.Await("next", v1alpha1.Held)
+	s.Must(s.Client.Get(s.Context(), s.Key(pod.Name), pod))
+	if !isTerminating(pod) {
+		t.Error("the key has moved on, and the pod was not deleted")
+	}
+}
+
 func TestAPodThatIsDeletedAfterAllNeedsNoForce(t *testing.T) {
 	s := newPodScene(t)
 	pod := s.Pod("pod", rig.Asking("k"))
