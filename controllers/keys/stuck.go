@@ -24,6 +24,7 @@ type trouble struct {
 	failing   bool // rather than unplaced
 	fineSince time.Time
 	pullBegan time.Time // the latest image pull that is known, by the node's clock
+	listAgain time.Time // when to list its Events again, after a failure
 }
 
 // stuck reports whether a gated holder must make way, so that a bad rollout
@@ -67,10 +68,11 @@ func (p *pass) stuck(c *claim) bool {
 // pulling reports whether a pod that seems to lack its volumes and network is
 // past them, and pulling an image. Some kubelets write no status until the pull
 // ends, so only an Event tells. That is remembered, since Events expire.
+// After a failed list, the pod is taken to be pulling for a while.
 func (p *pass) pulling(c *claim) (bool, error) {
 	t := &c.pod.trouble
 	known := func() bool { return !t.pullBegan.IsZero() && !t.pullBegan.Before(c.pod.last.Asking.SandboxChanged) }
-	if known() {
+	if known() || time.Now().Before(t.listAgain) {
 		return true, nil
 	}
 	var pulls corev1.EventList
@@ -78,6 +80,7 @@ func (p *pass) pulling(c *claim) (bool, error) {
 		return p.Client.List(ctx, &pulls, client.InNamespace(c.Namespace), client.MatchingFields{"involvedObject.uid": string(c.pod.uid), "reason": "Pulling"})
 	})
 	if err != nil && !apierrors.IsForbidden(err) { // a missing right must not let a stuck pod hold for ever
+		t.listAgain = time.Now().Add(p.StuckAfter / 5)
 		return false, fmt.Errorf("listing the Events of pod %s: %w", c.PodName(), err)
 	}
 	for i := range pulls.Items {
