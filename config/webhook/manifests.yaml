@@ -74,9 +74,11 @@ webhooks:
               (pair[1] == null || pair[1].metadata.?annotations[?name] != pair[0].metadata.?annotations[?name]))) ||
           [object, oldObject].exists_one(pod, pod != null &&
             pod.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'dlock.io/lock')) ||
-          oldObject == null && ([object.metadata.?labels.orValue({}), object.metadata.?annotations.orValue({})].exists(names,
-            names.exists(name, name.matches('(?i)^dlock([.]io)?[./]lock$'))) ||
-            object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('').contains('"dlock.io/lock":null'))
+          [oldObject == null ? object.metadata.?labels.orValue({}) : {}, object.metadata.?annotations.orValue({})].exists(names,
+            names.exists(name, (oldObject == null || !(name in oldObject.metadata.?annotations.orValue({}))) &&
+              name.matches('(?i)^(dlocks?([.][a-z]+)?|(dock|dlck|dlok|dloc|dlcok|dolck|ldock|d-lock)[.]io)[./]lock$'))) ||
+          oldObject == null &&
+            object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('').contains('"dlock.io/lock":null')
   - name: workloads.dlock.io
     admissionReviewVersions: [v1]
     clientConfig:
@@ -94,7 +96,7 @@ webhooks:
           [dyn(object), dyn(object.spec.?jobTemplate.orValue({})), dyn(object.spec.?jobTemplate.?spec.orValue(object.spec).?template.orValue({}))].exists(part,
             part.?metadata.?annotations.orValue({}).exists(name, name.lowerAscii().startsWith('dlock.io/')) ||
             [part.?metadata.?labels.orValue({}), part.?metadata.?annotations.orValue({})].exists(names,
-              names.exists(name, name.matches('(?i)^dlock([.]io)?[./]lock$')))) ||
+              names.exists(name, name.matches('(?i)^(dlocks?([.][a-z]+)?|(dock|dlck|dlok|dloc|dlcok|dolck|ldock|d-lock)[.]io)[./]lock$')))) ||
           object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('').contains('"dlock.io/lock":null')
       - name: not-made-by-a-deployment-or-cronjob
         expression: >-

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -94,7 +95,9 @@ func (a *admitter) validatePod(_ context.Context, r review[corev1.Pod]) (verdict
 	return a.validateRunningPod(r.old, r.object)
 }
 
-var nearlyLock = regexp.MustCompile(`(?i)^dlock([.]io)?[./]lock$`)
+// nearlyLock lists its misspellings, since a wider net would catch other
+// products' names, such as block.io/lock, and block their pods while dlock is down.
+var nearlyLock = regexp.MustCompile(`(?i)^(dlocks?([.][a-z]+)?|(dock|dlck|dlok|dloc|dlcok|dolck|ldock|d-lock)[.]io)[./]lock$`)
 
 // refuseNearMiss refuses what was meant to ask for a lock, and would run without
 // one. The webhooks' match conditions look for the same mistakes.
@@ -155,6 +158,10 @@ func validateLiveRequest(old, pod *corev1.Pod) error {
 // validateRunningPod judges an edit of a pod that has not asked for a lock so far.
 func (a *admitter) validateRunningPod(old, pod *corev1.Pod) (verdict, error) {
 	if !request.Asks(pod.Annotations) {
+		fresh := without(pod.Annotations, slices.Collect(maps.Keys(old.Annotations))...)
+		if err := refuseNearMiss(metav1.ObjectMeta{Annotations: fresh}); err != nil {
+			return verdict{}, err
+		}
 		added := slices.DeleteFunc(changed(old.Annotations, pod.Annotations), func(name string) bool {
 			return !metav1.HasAnnotation(pod.ObjectMeta, name)
 		})

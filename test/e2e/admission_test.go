@@ -109,6 +109,7 @@ func TestPodThatCouldNotWorkIsRefusedWithTheFix(t *testing.T) {
 	s.refused(s.annotateAs(s.User, plain, rig.Asking("k", "max-hold", "1m")), "never ends a pod that was annotated after its creation")
 	s.refused(s.annotateAs(s.User, plain, rig.Asking("k", "if-busy", "Skip")), "never ends a pod that was annotated after its creation")
 	s.refused(s.annotateAs(s.User, plain, map[string]string{"dlock.io/lok": "k"}), "use one of")
+	s.refused(s.annotateAs(s.User, plain, map[string]string{"dock.io/lock": "k"}), "write dlock.io/lock")
 
 	gated := s.Pod("gated", rig.Asking("k"))
 	for _, edit := range []map[string]string{rig.Asking("-"), rig.Asking("other"), rig.Asking("k", "release-on", "container/main")} {
@@ -234,8 +235,13 @@ func TestOnlyRequestsForLocksNeedTheOperator(t *testing.T) {
 	s.refused(s.try(cronJobWith(rig.Asking("k"))), down)
 	s.refused(s.try(&v1alpha1.DistributedLock{Spec: v1alpha1.DistributedLockSpec{Key: "k"}}), down)
 
-	s.Must(s.annotateAs(ana, s.Pod("plain", nil), map[string]string{"team": "payments"}))
-	for _, workload := range everyWorkload(nil) {
+	foreign := map[string]string{}
+	for _, prefix := range []string{"example.com", "velero.io", "lock.io", "block.io", "docker.io", "deadlock.io", "dlock.example.com"} {
+		foreign[prefix+"/lock"] = "k"
+	}
+	s.Must(s.try(rig.NewPod("", "", foreign)))
+	s.Must(s.annotateAs(ana, s.Pod("plain", nil), foreign))
+	for _, workload := range append(everyWorkload(nil), everyWorkload(foreign)...) {
 		s.Must(s.try(workload))
 	}
 	plain := deploymentWith(nil, 1)
@@ -250,6 +256,12 @@ func TestOnlyRequestsForLocksNeedTheOperator(t *testing.T) {
 	s.Must(ana.Client.Create(s.Context(), claim))
 	s.Must(s.annotateAs(ana, claim, map[string]string{v1alpha1.AnnotationRenewedAt: "2", v1alpha1.AnnotationRetry: "-"}))
 	s.Must(ana.Client.Delete(s.Context(), claim))
+
+	// A pod that was misspelt before dlock came can be edited, and put right.
+	misspelt := s.Pod("misspelt", nil)
+	s.Must(s.annotateAs(dead.OperatorUser, misspelt, map[string]string{"dock.io/lock": "k"}))
+	s.Must(s.annotateAs(ana, misspelt, map[string]string{"team": "payments"}))
+	s.Must(s.annotateAs(ana, misspelt, map[string]string{"dock.io/lock": "-"}))
 
 	// What Kubernetes' controllers do to a pod and a ReplicaSet that ask for a lock.
 	pod := s.Pod("locked", nil, func(p *corev1.Pod) { p.Finalizers = []string{batchv1.JobTrackingFinalizer} })
