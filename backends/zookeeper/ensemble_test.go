@@ -37,16 +37,20 @@ func frozenFollower(s *scene) {
 	cutOff, other := s.open(at(s.store.Addresses()[follower]), leased(shortLease)), s.open(at(s.store.Addresses()[leader]))
 	ada, bo := exclusive("ada"), exclusive("bo")
 	held := s.holds(cutOff, ada)
-	s.waits(other, bo)
-	s.eventually("a later deadline", func(context.Context) error {
-		if !s.renewal(cutOff, ada, nil).Deadline.After(held.Deadline) {
+	var deadline time.Time
+	s.eventually("a later deadline", func(ctx context.Context) error {
+		renewal := cutOff.Renew(ctx, []backends.Entry{ada})[0]
+		if errors.Is(renewal.Err, backends.ErrLost) && time.Now().After(held.Deadline) {
+			held = s.holds(cutOff, ada) // a stall has used up the lease
+		}
+		if deadline = renewal.Deadline; renewal.Err == nil && !deadline.After(held.Deadline) {
 			return errors.New("it has not moved")
 		}
-		return nil
+		return renewal.Err
 	})
-	deadline := s.renewal(cutOff, ada, nil).Deadline
 	s.must(s.store.Process(follower).Pause())
 	defer func() { s.must(s.store.Process(follower).Resume()) }()
+	s.acquire(other, bo)
 	s.rises(held, s.wakes(other, bo))
 	if early := time.Until(deadline); early > 0 {
 		s.Errorf("the lock moved on %v before its deadline", early)

@@ -26,8 +26,8 @@ func (m meter) Write(p []byte) (int, error) {
 }
 
 // metered returns a driver, and a function that fails the test if work makes too many requests.
-func (s *scene) metered() (*driver, func(what string, most int64, work func())) {
-	d := s.open()
+func (s *scene) metered(changes ...func(*backends.Config)) (*driver, func(what string, most int64, work func())) {
+	d := s.open(changes...)
 	var requests atomic.Int64
 	d.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -97,7 +97,7 @@ func TestAKeyDrainsBeforeItsSequenceNumbersOverflow(t *testing.T) {
 
 func TestAFullSessionRefusesMoreAndTheServerSurvivesItsEnd(t *testing.T) {
 	s := newScene(t, shared)
-	d, name := s.open(), strings.Repeat("🔒", 253)
+	d, name := s.connected(), strings.Repeat("🔒", 253)
 	var held []backends.Entry
 	for {
 		e := drivertest.NewEntry(name, "reader", backends.Unlimited)
@@ -116,8 +116,8 @@ func TestAFullSessionRefusesMoreAndTheServerSurvivesItsEnd(t *testing.T) {
 	s.must(d.Close())
 	writer := drivertest.NewEntry(name, "writer", 1)
 	d = s.open()
-	_, err = drivertest.Await(s.ctx, d, writer, 0)
-	s.must(err)
+	s.acquire(d, writer)
+	s.wakes(d, writer)
 
 	// It must read that transaction back, and a restart loses no session.
 	s.must(s.store.Restart(s.ctx, 0))
@@ -126,7 +126,7 @@ func TestAFullSessionRefusesMoreAndTheServerSurvivesItsEnd(t *testing.T) {
 
 func TestAnEntryPastTheSizeLimitIsRefused(t *testing.T) {
 	s := parallelScene(t)
-	if _, err := s.open().Acquire(s.ctx, exclusive(strings.Repeat("x", maxData)), 0); !errors.Is(err, backends.ErrUnsupported) {
+	if _, err := s.connected().Acquire(s.ctx, exclusive(strings.Repeat("x", maxData)), 0); !errors.Is(err, backends.ErrUnsupported) {
 		t.Errorf("got %v, want ErrUnsupported", err)
 	}
 }

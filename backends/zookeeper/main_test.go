@@ -100,6 +100,14 @@ func (s *scene) open(changes ...func(*backends.Config)) *driver {
 	return d.(*driver)
 }
 
+// connected returns a driver for calls that are not retried.
+func (s *scene) connected() *driver {
+	s.Helper()
+	d := s.open()
+	s.check(d, nil, "")
+	return d
+}
+
 func at(addresses ...string) func(*backends.Config) {
 	return func(c *backends.Config) { c.Addresses = addresses }
 }

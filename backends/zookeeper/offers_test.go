@@ -29,7 +29,7 @@ func (s *scene) waiting(d *driver, e backends.Entry) chan error {
 
 func TestAHandOffWithinADriverRaisesTheTokenAndChecksTheHeir(t *testing.T) {
 	s := parallelScene(t)
-	d, other := s.open(), s.open()
+	d, other := s.open(), s.connected()
 	ada, bo, cy, di := exclusive("ada"), exclusive("bo"), exclusive("cy"), exclusive("di")
 	s.holds(d, ada)
 	woken := s.waiting(d, bo)

@@ -14,7 +14,7 @@ import (
 
 func TestRecordsGetOverNodesDeletedByHand(t *testing.T) {
 	s := parallelScene(t)
-	d, client := s.open(), s.client()
+	d, client := s.connected(), s.client()
 	record := func(id, claim string, remember time.Duration) string {
 		got, err := d.Record(s.ctx, backends.Record{Key: backends.Key{Name: "orders"}, ID: id, Claim: claim}, remember)
 		s.must(err)

@@ -39,6 +39,7 @@ func TestNoGrantRestsOnANodeOfAnEarlierSession(t *testing.T) {
 	// The driver gives its session up, while the server still lists its nodes.
 	old, err := d.session()
 	s.must(err)
+	d.wanted = s.config.Lease // only the old session is to expire
 	old.end(errSessionOver)
 	s.renewal(d, ada, backends.ErrLost)
 	if !s.holds(d, ada).Adopted {
@@ -68,8 +69,8 @@ func TestAnOutagePastTheLeaseIsALossAndThenANewSession(t *testing.T) {
 	network := s.proxy()
 	d, other, ada, bo := s.open(at(network.Address()), leased(shortLease)), s.open(), exclusive("ada"), exclusive("bo")
 	first := s.holds(d, ada)
-	s.waits(other, bo)
 	network.BlackHole()
+	s.acquire(other, bo)
 	second := s.wakes(other, bo)
 	if early := time.Until(first.Deadline); early > 0 {
 		t.Errorf("the lock moved on %v before its deadline", early)
@@ -228,7 +229,7 @@ func TestCloseNeverEndsTheSession(t *testing.T) {
 		s.must(d.Close())
 		held = append(held, e)
 	}
-	if entries, err := s.open().Entries(s.ctx, "east"); err != nil || len(entries) != len(held) {
+	if entries, err := s.connected().Entries(s.ctx, "east"); err != nil || len(entries) != len(held) {
 		t.Errorf("%d of %d entries are left (%v)", len(entries), len(held), err)
 	}
 }
