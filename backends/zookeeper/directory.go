@@ -8,12 +8,13 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
-// prepare makes a key's directory, or reads it, before the key's first entry.
-// With again set, it does so even if it has before.
+// prepare makes a key's directory, or reads it, once in each connection, since a
+// restore may have taken its marker. With again set, it does so even if it has before.
 func (s *session) prepare(q *queue, again bool) error {
 	q.requests.Lock()
 	defer q.requests.Unlock()
-	if q.prepared && !again {
+	dialed := s.dialed.Load()
+	if q.prepared == dialed && !again {
 		return nil
 	}
 	if err := s.mark(q); err != nil {
@@ -23,7 +24,10 @@ func (s *session) prepare(q *queue, again bool) error {
 	if err == nil && (!made || again) {
 		err = s.listNow(q)
 	}
-	q.prepared, q.made = err == nil, q.made || made
+	q.prepared, q.made = 0, q.made || made
+	if err == nil {
+		q.prepared = dialed
+	}
 	return err
 }
 

@@ -20,8 +20,8 @@ type entry struct {
 	weight int // not 0 while the entry may be in the store
 
 	place   []*node // its nodes in this session, once it is known to have no others
-	since   int64   // the zxid that made them
-	holds   bool    // which stays so for as long as they exist
+	since   int64   // the zxid that made them; see also doubtCopies
+	holds   bool    // which stays so for as long as they exist, but for a restore
 	waiting bool    // a Wait is under way
 	offer   offer
 }

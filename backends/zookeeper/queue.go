@@ -32,7 +32,7 @@ type queue struct {
 
 	// Callers share the outcome of prepare and list by waiting in line.
 	requests sync.Mutex
-	prepared bool
+	prepared int64     // in which connection, as session.dialed; 0 if in none
 	made     bool      // this session made the directory
 	marker   string    // see session.mark
 	listedAt time.Time // when the last listing was asked for

@@ -36,7 +36,7 @@ type session struct {
 	sweeps    chan time.Time // the servers' time, whenever it is learnt
 	acls      sync.Map       // path to []zk.ACL
 
-	reconnected atomic.Bool // since the last look for revived nodes
+	reconnected atomic.Bool // since the last catchUp
 
 	mu     sync.Mutex // also guards the queues and their entries
 	queues map[string]*queue

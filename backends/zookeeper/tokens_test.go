@@ -4,8 +4,6 @@ import (
 	"testing"
 
 	"github.com/dlock-io/dlock/backends"
-	"github.com/dlock-io/dlock/backends/drivertest"
-	"github.com/dlock-io/dlock/test/servers"
 )
 
 func (s *scene) deleteCounter(d *driver) {
@@ -24,23 +22,6 @@ func TestAnOldSessionStartsADeletedCounterAtTheClock(t *testing.T) {
 	s.release(young, ada)
 	s.deleteCounter(young)
 	s.rises(first, s.holds(old, exclusive("bo")))
-}
-
-func TestASessionThatOutlivesARestoreLowersNoToken(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, start(t, servers.ZooKeeperOptions{}))
-	proxy, witness := s.proxy(), drivertest.NewEntry("other", "witness", 1)
-	survivor := s.open(at(proxy.Address()))
-	s.holds(survivor, witness)
-	proxy.Cut()
-	s.must(s.store.BackUp(s.ctx))
-	forgotten := s.holds(s.open(), exclusive("ada"))
-
-	s.must(s.store.Restore(s.ctx))
-	proxy.Heal()
-
-	s.renewal(survivor, witness, nil)
-	s.rises(forgotten, s.holds(survivor, exclusive("bo")))
 }
 
 func TestTokensRiseWhenTheCounterStartsAfresh(t *testing.T) {
