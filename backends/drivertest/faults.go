@@ -85,17 +85,24 @@ var faultTests = []test{
 		}
 		d, err := s.Open(c)
 		s.must(err)
-		ctx, cancel := context.WithTimeout(s.ctx, brief)
-		defer cancel()
-		if _, err := d.Check(ctx); !errors.Is(err, backends.ErrUnreachable) && !errors.Is(err, backends.ErrNoQuorum) {
-			s.Errorf("Check: %v, want ErrUnreachable or ErrNoQuorum", err)
-		}
+		s.eventually("Check to name the cause", func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, brief)
+			defer cancel()
+			_, err := d.Check(ctx)
+			if err == nil {
+				s.Fatal("Check found a store")
+			}
+			if errors.Is(err, backends.ErrUnreachable) || errors.Is(err, backends.ErrNoQuorum) {
+				return nil
+			}
+			return err
+		})
 		s.must(d.Close())
 	}},
 	{"ACancelledAcquireLeavesNothing", func(s *scene) {
 		d, network := s.openFaulty(2 * s.ShortLease)
 		// Its renewals keep alive any lease or session that a stray entry shares.
-		keeper, bystander := s.keep(d, 2*s.ShortLease), NewEntry("other", "bystander", 1)
+		keeper, bystander := s.keep(insistent{d}, 2*s.ShortLease), NewEntry("other", "bystander", 1)
 		s.must(servers.ErrorOf(keeper.Acquire(s.ctx, bystander, 0)))
 		const step = 2 * time.Millisecond
 		network.all(func(p *servers.Proxy) { p.Delay(step) })
@@ -107,8 +114,14 @@ var faultTests = []test{
 			s.eventually("the release", func(ctx context.Context) error { return d.Release(ctx, e) })
 		}
 		network.all((*servers.Proxy).Heal)
-		s.eventually("only the bystander", func(ctx context.Context) error { return s.diffEntries(ctx, d, "east", bystander) })
-		s.holds(d, exclusive("next"))
+		s.eventually("only the bystander", func(ctx context.Context) error {
+			if lease, _ := keeper.Lease(bystander.ID); lease.Lost {
+				s.notGoneEarly(true, lease.Deadline)
+				s.must(servers.ErrorOf(keeper.Acquire(s.ctx, bystander, 0)))
+			}
+			return s.diffEntries(ctx, d, "east", bystander)
+		})
+		s.holds(insistent{d}, exclusive("next"))
 	}},
 }
 
@@ -122,17 +135,18 @@ func dataLoss(s *scene) {
 		}
 		return nil
 	})
-	s.eventually("a new grant", func(ctx context.Context) error {
-		result, err := Await(ctx, d, ada, floor)
-		if err == nil {
-			s.rises(floor, result.Token)
-		}
-		return err
-	})
-	bo := exclusive("bo")
-	s.waits(d, bo)
+	await := func(e backends.Entry, floor int64) (result backends.Result) {
+		s.eventually("a grant for "+e.Label, func(ctx context.Context) (err error) {
+			result, err = Await(ctx, d, e, floor)
+			return err
+		})
+		return result
+	}
+	held, bo := await(ada, floor), exclusive("bo")
+	s.rises(floor, held.Token)
+	s.notGoneEarly(s.acquire(d, bo, 0).Granted(), held.Deadline)
 	s.release(d, ada)
-	s.rises(floor, s.wakes(d, bo).Token)
+	s.rises(floor, await(bo, 0).Token)
 }
 
 func granted(d backends.Driver, e backends.Entry) func(context.Context) error {

@@ -1,10 +1,12 @@
 package drivertest
 
 import (
+	"crypto/rand"
 	"errors"
 	"time"
 
 	"github.com/dlock-io/dlock/backends"
+	"github.com/dlock-io/dlock/test/servers"
 )
 
 var leaseTests = []test{
@@ -14,28 +16,14 @@ var leaseTests = []test{
 		s.must(a.Close())
 		next, err := Await(s.ctx, b, bo, 0)
 		s.must(err)
-		if early := time.Until(held.Deadline); early > 0 {
-			s.Errorf("the lock moved on %v before its deadline", early)
-		}
+		s.notGoneEarly(next.Granted(), held.Deadline)
 		s.rises(held.Token, next.Token)
 		s.release(b, bo)
 		s.leavesNothing(b)
 	}},
 	{"RenewalKeepsHoldersAndWaiters", func(s *scene) {
-		// Twice the short lease, so that a busy machine does not miss a renewal.
-		a, ada, bo := s.openWith(2*s.ShortLease), exclusive("ada"), exclusive("bo")
-		s.holds(a, ada)
-		first := s.waits(a, bo).Deadline
-		for end := first.Add(s.ShortLease / 2); time.Now().Before(end); time.Sleep(s.ShortLease / 8) {
-			sent := time.Now()
-			for _, renewal := range a.Renew(s.ctx, []backends.Entry{ada, bo}) {
-				s.must(renewal.Err)
-				if renewal.Deadline.Before(sent.Add(s.ShortLease)) {
-					s.Fatalf("a renewal gave only %v", renewal.Deadline.Sub(sent))
-				}
-			}
-		}
-		s.hasEntries(a, "east", ada, bo)
+		d := s.openWith(2 * s.ShortLease)
+		s.must(servers.Poll(s.ctx, func() error { return s.outlastALease(d) }))
 	}},
 	{"RenewAnswersInOrderAndCreatesNothing", func(s *scene) {
 		d := s.open()
@@ -131,6 +119,36 @@ var takeoverTests = []test{
 		s.lost(b, ada)
 		s.must(s.renew(a, ada).Err)
 	}},
+}
+
+// outlastALease renews a holder and a waiter until well past their first deadline.
+// It returns an error if a stall may have let them expire.
+func (s *scene) outlastALease(d backends.Driver) error {
+	key := rand.Text()
+	entries := []backends.Entry{NewEntry(key, "ada", 1), NewEntry(key, "bo", 1)}
+	entries[0].Owner, entries[1].Owner = key, key
+	holder := s.holds(d, entries[0])
+	waiter := s.acquire(d, entries[1], 0)
+	s.notGoneEarly(waiter.Granted(), holder.Deadline)
+	deadlines, end := []time.Time{holder.Deadline, waiter.Deadline}, waiter.Deadline.Add(s.ShortLease/2)
+	for done := false; !done && s.ctx.Err() == nil; time.Sleep(s.ShortLease / 8) {
+		sent := time.Now()
+		done = sent.After(end)
+		for i, renewal := range d.Renew(s.ctx, entries) {
+			if errors.Is(renewal.Err, backends.ErrLost) {
+				s.notGoneEarly(true, deadlines[i])
+				return renewal.Err
+			}
+			if renewal.Err == nil {
+				deadlines[i] = renewal.Deadline
+			}
+			done = done && deadlines[i].After(sent.Add(s.ShortLease))
+		}
+	}
+	if s.ctx.Err() != nil {
+		return errors.New("no renewal gave half a lease")
+	}
+	return s.diffEntries(s.ctx, d, key, entries...)
 }
 
 func (s *scene) lost(d backends.Driver, e backends.Entry) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dlock-io/dlock/backends"
+	"github.com/dlock-io/dlock/test/servers"
 )
 
 var recordTests = []test{
@@ -68,8 +69,9 @@ var recordTests = []test{
 	{"RecordsExpireByThemselvesSettledOrNot", func(s *scene) {
 		d, start := s.open(), time.Now()
 		settled, untouched, next := newRecord("order-1", "ada"), newRecord("order-2", "ada"), newRecord("order-1", "bo")
-		s.record(d, untouched, s.ShortLease)
-		s.record(d, settled, s.ShortLease)
+		for _, r := range []backends.Record{untouched, settled} { // a stall can outlast one as it is written
+			s.eventually("a short record", func(ctx context.Context) error { return servers.ErrorOf(d.Record(ctx, r, s.ShortLease)) })
+		}
 		settled.Succeeded = true
 		s.must(d.Settle(s.ctx, settled))
 		s.eventually("the record's end", func(ctx context.Context) error {

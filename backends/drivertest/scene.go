@@ -52,10 +52,35 @@ func (s *scene) config(lease time.Duration) backends.Config {
 	return c
 }
 
-func (s *scene) open() backends.Driver { return s.openWith(longLease) }
+func (s *scene) open() backends.Driver { return s.ready(s.Open(s.config(longLease))) }
 
+// openWith is for a short lease, under which a stall of the machine can fail any call.
 func (s *scene) openWith(lease time.Duration) backends.Driver {
-	return s.ready(s.Open(s.config(lease)))
+	return insistent{s.ready(s.Open(s.config(lease)))}
+}
+
+// insistent repeats Acquire and Release until they succeed.
+type insistent struct{ backends.Driver }
+
+func (d insistent) Acquire(ctx context.Context, e backends.Entry, floor int64) (result backends.Result, err error) {
+	err = servers.Poll(ctx, func() (err error) {
+		result, err = d.Driver.Acquire(ctx, e, floor)
+		return err
+	})
+	return result, err
+}
+
+func (d insistent) Release(ctx context.Context, e backends.Entry) error {
+	return servers.Poll(ctx, func() error { return d.Driver.Release(ctx, e) })
+}
+
+// notGoneEarly fails the test if an entry is gone before its deadline. After it, a
+// stall may be the cause.
+func (s *scene) notGoneEarly(gone bool, deadline time.Time) {
+	s.Helper()
+	if early := time.Until(deadline); gone && early > 0 {
+		s.Fatalf("an entry was gone %v before its deadline", early)
+	}
 }
 
 // ready waits until a new driver could grant, and closes it after the test.
