@@ -92,45 +92,41 @@ func TestOnlyForceFreesAHolderWhosePodMayNotBeDeleted(t *testing.T) {
 	s.Await("next", v1alpha1.Held)
 }
 
-func TestForcedBreakEndsAPodThatMayNotBeDeletedBehindItsGate(t *testing.T) {
+func TestForcedBreakEndsAPodThatMayNotBeDeletedAndHasNoNode(t *testing.T) {
 	t.Parallel()
-	for name, force := range map[string]func(podScene, *v1alpha1.DistributedLock){
-		"by annotation": func(s podScene, claim *v1alpha1.DistributedLock) {
-			s.Must(s.annotateAs(s.User, claim, map[string]string{v1alpha1.AnnotationBreakForce: "it hangs"}))
-		},
-		"by stripping a deleted claim": func(s podScene, claim *v1alpha1.DistributedLock) {
-			s.Delete(claim)
-			s.Must(s.editAs(s.User, claim, func(c client.Object) { c.SetFinalizers(nil) }))
-		},
+	annotate := func(s podScene, claim *v1alpha1.DistributedLock) {
+		s.Must(s.annotateAs(s.User, claim, map[string]string{v1alpha1.AnnotationBreakForce: "it never started"}))
+	}
+	strip := func(s podScene, claim *v1alpha1.DistributedLock) {
+		s.Delete(claim)
+		s.Must(s.editAs(s.User, claim, func(c client.Object) { c.SetFinalizers(nil) }))
+	}
+	for name, test := range map[string]struct {
+		gated bool
+		force func(podScene, *v1alpha1.DistributedLock)
+	}{
+		"behind its gate, by annotation":                {true, annotate},
+		"behind its gate, by stripping a deleted claim": {true, strip},
+		"past its gate": {false, annotate},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newPodScene(t)
-			s.hold("b")
+			blocker := s.hold("b")
 			pod := s.Pod("pod", rig.Asking("a, b"))
 			s.awaitKey(pod, "b", v1alpha1.Waiting)
+			if !test.gated {
+				s.Delete(blocker)
+				s.Must(s.AwaitUngated(s.Context(), pod))
+			}
 			s.protect(pod)
 			s.Claim("next", claimSpec{Key: "a"})
-			force(s, s.awaitKey(pod, "a", v1alpha1.Held))
+			test.force(s, s.awaitKey(pod, "a", v1alpha1.Held))
 			s.Await("next", v1alpha1.Held)
 			s.Must(s.Client.Get(s.Context(), s.Key(pod.Name), pod))
 			if pod.Status.Phase != corev1.PodFailed {
-				t.Errorf("the key has moved on, and the pod is %s", pod.Status.Phase)
+				t.Errorf("the key has moved on, and the pod is %s, so it can still start", pod.Status.Phase)
 			}
 		})
-	}
-}
-
-func TestForcedBreakEndsAPodThatMayNotBeDeletedAndHasNoNode(t *testing.T) {
-	s := newPodScene(t)
-	pod := s.Pod("pod", rig.Asking("k"))
-	s.Must(s.AwaitUngated(s.Context(), pod))
-	s.protect(pod)
-	s.Claim("next", claimSpec{Key: "k"})
-	s.Must(s.annotateAs(s.User, s.awaitKey(pod, "k", v1alpha1.Held), map[string]string{v1alpha1.AnnotationBreakForce: "it never started"}))
-	s.Await("next", v1alpha1.Held)
-	s.Must(s.Client.Get(s.Context(), s.Key(pod.Name), pod))
-	if pod.Status.Phase != corev1.PodFailed {
-		t.Errorf("the key has moved on, and the pod is %s, so it can still start", pod.Status.Phase)
 	}
 }
 
