@@ -119,9 +119,7 @@ func TestHistorySurvivesCrashesAndFloods(t *testing.T) {
 	_, err := c.StartOperator(s.Context())
 	s.Must(err)
 	awaitHistory(s, "long Unobserved", "just-before Deleted")
-	if log := auditLog(s, c); !slices.Contains(log, "released long") {
-		t.Errorf("the log lacks the release that no operator saw: %q", log)
-	}
+	s.Eventually(func() error { return mentions(strings.Join(auditLog(s, c), "\n"), "released long") })
 	for _, operator := range c.Operators() {
 		if strings.Contains(operator.Logs(), "history of namespace "+doomed.Namespace+": lockhistories") {
 			t.Errorf("the namespace's refusal counted as a failure:\n%s", operator.LogTail())

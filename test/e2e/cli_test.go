@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dlock-io/dlock/api/v1alpha1"
 	"github.com/dlock-io/dlock/test/rig"
@@ -22,12 +23,16 @@ func TestAcquireHoldsUntilRelease(t *testing.T) {
 	if user := claim.Annotations[v1alpha1.AnnotationRequestedBy]; user != "ana-"+s.Namespace {
 		t.Errorf("requested by %q", user)
 	}
-	next := s.start("acquire", "--ttl=1s", "--identity=bo", "-o=json", "--", key).says("held by")
+	next := s.start("acquire", "--ttl=1h", "--identity=bo", "-o=json", "--", key).says("held by")
 	s.Must(mentions(s.run(0, "", "status", "--", key), "1 holding, 1 waiting", name, "repair", "1. bo", "dlock release -n "+s.Namespace+" "+name))
 	s.run(1, "no claim named", "release", "--", key)
 	s.run(0, "", "release", "distributedlock.dlock.io/"+name)
 
 	s.Must(json.Unmarshal([]byte(next.ends(0, "")), claim))
+	if ttl := claim.Spec.TTL.Or(0); ttl != time.Hour {
+		t.Errorf("the ttl is %s", ttl)
+	}
+	s.Patch(claim, func() { claim.Spec.TTL = seconds(1) }) // only now, or it could run out before the command saw the grant
 	s.Await(claim.Name, v1alpha1.Released, v1alpha1.ReasonExpired)
 	s.run(77, "ran out", "release", claim.Name)
 	s.Must(s.NoClaims())
@@ -45,8 +50,11 @@ func TestStatusPointsOutACycleAndANamesake(t *testing.T) {
 	claim(other, "cy-holds", key)
 	s.Await("al-holds", v1alpha1.Held)
 	s.Await("bo-holds", v1alpha1.Held)
+	other.Await("cy-holds", v1alpha1.Held)
 	claim(s.Scene, "al-waits", "b")
 	claim(s.Scene, "bo-waits", key)
+	s.Await("al-waits", v1alpha1.Waiting, v1alpha1.ReasonQueued)
+	s.Await("bo-waits", v1alpha1.Waiting, v1alpha1.ReasonQueued)
 
 	s.Must(mentions(s.run(0, "", "status"), "WAITERS", "Possible deadlock", "al waits for b, which bo holds"))
 	s.Must(mentions(s.as(cluster.User).run(0, "", "status", key, "-n", s.Namespace), "Possible deadlock", "in namespace "+other.Namespace))

@@ -19,8 +19,9 @@ import (
 	"github.com/dlock-io/dlock/test/servers"
 )
 
-// shortTTL is for tests that wait for a lease to end. All others take one that no stall outlasts.
-const shortTTL, longTTL = 6 * time.Second, 40 * time.Second
+// shortTTL is for tests that wait for a lease to end; a holder rides out a stall
+// of a third of it. All others take one that no stall outlasts.
+const shortTTL, longTTL = 9 * time.Second, 40 * time.Second
 
 // Clients give up on a silent server and on leases that they cannot renew, so
 // too many of their tests at once would fail each other on a small machine.

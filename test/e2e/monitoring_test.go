@@ -180,9 +180,9 @@ func startPrometheus(s *rig.Scene) prometheusServer {
 		targets = append(targets, address.Host)
 	}
 	dir := s.T.TempDir()
-	// The timeout cannot exceed the interval. A scrape that misses it is made up for by the next.
+	// The timeout cannot exceed the interval, and on a busy machine every scrape can take over a second.
 	config := fmt.Sprintf(`
-global: {scrape_interval: 1s, evaluation_interval: 1s}
+global: {scrape_interval: 3s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs:
   - job_name: dlock

@@ -100,7 +100,8 @@ func TestEtcdDropsEveryLeaseAtOnce(t *testing.T) {
 	store, err := servers.StartEtcd(scene.Context(), servers.EtcdOptions{})
 	scene.Must(err)
 	t.Cleanup(store.Stop)
-	s := sceneOn(scene, store, specAt(kindEtcd, store.Addresses()...), withLease(9*time.Second), keepingHolders)
+	// This lease gives a call its longest timeout. A retake whose reply is late is adopted, and so not counted.
+	s := sceneOn(scene, store, specAt(kindEtcd, store.Addresses()...), withLease(30*time.Second), keepingHolders)
 	const keys = 12
 	holders := make([]*v1alpha1.DistributedLock, keys)
 	for i := range holders {

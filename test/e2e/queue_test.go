@@ -116,10 +116,11 @@ func TestWaitTimeout(t *testing.T) {
 
 func TestTTLEndsAHoldUnlessItIsRenewed(t *testing.T) {
 	s := newDefaultScene(t)
+	const ttl = 6 * time.Second
 	s.ask("fixed", claimSpec{TTL: seconds(1)})
 	renewed := &v1alpha1.DistributedLock{
 		ObjectMeta: metav1.ObjectMeta{Name: "renewed", Annotations: map[string]string{v1alpha1.AnnotationRenewedAt: "0"}},
-		Spec:       claimSpec{Key: "orders", TTL: seconds(4)},
+		Spec:       claimSpec{Key: "orders", TTL: v1alpha1.NewDuration(ttl)},
 	}
 	s.Create(renewed)
 	dead := renewed.DeepCopy()
@@ -128,10 +129,10 @@ func TestTTLEndsAHoldUnlessItIsRenewed(t *testing.T) {
 	s.ask("last", claimSpec{})
 
 	var lastRenewal time.Time
-	for i, end := 1, time.Now().Add(6*time.Second); time.Now().Before(end); i++ {
+	for i, end := 1, time.Now().Add(ttl+2*time.Second); time.Now().Before(end); i++ {
 		lastRenewal = time.Now()
 		s.annotate(renewed, v1alpha1.AnnotationRenewedAt, strconv.Itoa(i))
-		if expires := renewed.Status.ExpiresAt; renewed.Phase().Final() || expires != nil && expires.After(time.Now().Add(4*time.Second)) {
+		if expires := renewed.Status.ExpiresAt; renewed.Phase().Final() || expires != nil && expires.After(time.Now().Add(ttl)) {
 			t.Fatalf("a renewed claim has the status %+v", renewed.Status)
 		}
 		time.Sleep(250 * time.Millisecond)
@@ -141,7 +142,7 @@ func TestTTLEndsAHoldUnlessItIsRenewed(t *testing.T) {
 	}
 	s.Await("dead", v1alpha1.Failed, v1alpha1.ReasonExpired)
 	last := s.succeeds(s.Await("renewed", v1alpha1.Released, v1alpha1.ReasonExpired), "last")
-	if early := lastRenewal.Add(4 * time.Second).Sub(last.Status.AcquiredAt.Time); early > 0 {
+	if early := lastRenewal.Add(ttl).Sub(last.Status.AcquiredAt.Time); early > 0 {
 		t.Errorf("the lock moved on %s early", early)
 	}
 }

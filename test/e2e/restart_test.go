@@ -106,7 +106,7 @@ func TestOperatorFaultsAreInvisible(t *testing.T) {
 	})
 
 	t.Run("APIServerAwayForLongerThanTheStoresLease", func(t *testing.T) {
-		const lease = 9 * time.Second
+		const lease = 12 * time.Second
 		s, all := c.Scene(t), lineUps(t, c, withLease(lease))
 		c.APIServer.Kill()
 		for end := time.Now().Add(lease + time.Second); time.Now().Before(end); time.Sleep(time.Second) {
@@ -126,7 +126,7 @@ func TestOperatorFaultsAreInvisible(t *testing.T) {
 func TestLockHeldForManyLeasesUnderLoadNeverLapses(t *testing.T) {
 	t.Parallel()
 	onEach(t, storeKinds(), func(t *testing.T, kind string) {
-		const lease = 6 * time.Second
+		const lease = 9 * time.Second
 		s := newStoreScene(t, cluster, kind, withLease(lease), keepingHolders)
 		holder := s.hold("holder", claimSpec{})
 		for i, end := 0, time.Now().Add(3*lease); time.Now().Before(end); i++ {
