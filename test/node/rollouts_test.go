@@ -33,7 +33,7 @@ func rollOut(s *node.Scene, workload string) {
 	s.AwaitStarted(1)
 	s.MustKubectl("", "rollout", "restart", workload)
 	s.AwaitStarted(2)
-	s.MustKubectl("", "rollout", "status", workload)
+	s.AwaitRollout(workload)
 	s.Must(s.Runs().Check(1))
 }
 

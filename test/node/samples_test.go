@@ -141,7 +141,7 @@ func (s recipe) runNow(cronJob, name string, annotations map[string]string) {
 func TestSampleMigrationRunsInOneReplicaAtATime(t *testing.T) {
 	s := newRecipe(t)
 	s.ApplySample("migration.yaml")
-	s.MustKubectl("", "rollout", "status", "deployment/shop")
+	s.AwaitRollout("deployment/shop")
 	s.requirePeak(s.worked("migrate"), 3, 1, 1)
 }
 

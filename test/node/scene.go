@@ -97,6 +97,20 @@ func (s *Scene) end() {
 	}
 }
 
+// Context ends Patience from now, or with the test.
+func (s *Scene) Context() context.Context {
+	ctx, cancel := context.WithTimeout(s.T.Context(), Patience)
+	s.T.Cleanup(cancel)
+	return ctx
+}
+
+// AwaitRollout waits until a workload, such as deployment/web, has rolled out.
+func (s *Scene) AwaitRollout(workload string) {
+	s.T.Helper()
+	_, err := s.Kubectl(s.Context(), "", "rollout", "status", "--namespace="+s.Namespace, workload)
+	s.Must(err)
+}
+
 // Pod creates a pod from the journal's Template, after changes.
 func (s *Scene) Pod(name string, annotations map[string]string, work Work, changes ...func(*corev1.Pod)) *corev1.Pod {
 	s.T.Helper()
