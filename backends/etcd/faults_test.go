@@ -172,6 +172,35 @@ func TestARestoreLowersNoTokenAndRevivesNoLockForLong(t *testing.T) {
 	})
 }
 
+// Whoever adopts the revived entry is granted the lock.
+func TestAHolderThatARestorePutsBackAmongTheWaitersIsLost(t *testing.T) {
+	inBothModes(t, func(t *testing.T, o Options) {
+		s := newScene(t, start(t, servers.EtcdOptions{}), o)
+		d, other := s.open(), s.open()
+		revived, demoted, waiter := exclusive("orders"), exclusive("orders"), exclusive("orders")
+		gone, rightful := exclusive("cache"), exclusive("cache")
+		s.holds(other, gone)
+		s.waits(d, rightful)
+		s.must(other.Release(s.ctx, gone))
+		s.await(d, rightful)
+		s.holds(other, revived)
+		s.waits(d, demoted)
+		s.waits(d, waiter)
+		snapshot, err := s.server.Snapshot(s.ctx)
+		s.must(err)
+		s.must(other.Release(s.ctx, revived))
+		s.must(d.Wait(s.ctx, demoted))
+		s.holds(d, demoted)
+
+		s.must(s.server.Restore(s.ctx, snapshot))
+
+		s.eventually("the others' renewals", func() error { return errors.Join(s.renew(d, rightful), s.renew(d, waiter)) })
+		if err := s.renew(d, demoted); !errors.Is(err, backends.ErrLost) {
+			t.Errorf("renewing behind a revived entry: %v, want ErrLost", err)
+		}
+	})
+}
+
 func TestRevokingEveryLeaseIsReportedAndGivesNoKeyTwoHolders(t *testing.T) {
 	inBothModes(t, func(t *testing.T, o Options) {
 		s := newScene(t, start(t, servers.EtcdOptions{}), o)

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -39,6 +40,9 @@ type tenant struct {
 	seat   seat
 	wanted time.Time // when it was last acquired or renewed
 	last   write
+
+	granted   bool
+	waitedVia *connection // through which it was last found waiting, if ever
 }
 
 // write is what Acquire last learnt of an entry.
@@ -198,4 +202,21 @@ func (l *ledger) wrote(name string, w write) {
 	if t := l.tenants[name]; t != nil {
 		t.last = w
 	}
+}
+
+// decided notes Acquire's answer: a grant, or else a wait that was seen through waitedVia.
+func (l *ledger) decided(name string, waitedVia *connection) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.tenants[name]; t != nil {
+		t.granted, t.waitedVia = waitedVia == nil, cmp.Or(waitedVia, t.waitedVia)
+	}
+}
+
+// mayWaitAgain reports that etcd may be back at a snapshot in which a holder still waits.
+func (l *ledger) mayWaitAgain(name string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.tenants[name]
+	return t != nil && t.granted && t.waitedVia != nil && t.waitedVia.dropped()
 }

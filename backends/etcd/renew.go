@@ -29,10 +29,10 @@ func (d *driver) Renew(ctx context.Context, entries []backends.Entry) []backends
 
 func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []backends.Renewal {
 	sent := time.Now()
-	names, reads := make([]string, len(entries)), make([]clientv3.Op, len(entries))
+	at, reads := make([]location, len(entries)), make([]clientv3.Op, len(entries))
 	for i, e := range entries {
-		at, _ := d.locate(e) // what cannot be acquired is not found
-		names[i], reads[i] = at.name, clientv3.OpGet(d.ledger.lastWrite(at.name).path)
+		at[i], _ = d.locate(e) // what cannot be acquired is not found
+		reads[i] = clientv3.OpGet(d.ledger.lastWrite(at[i].name).path)
 	}
 	reply, err := d.etcd.do(ctx, clientv3.OpTxn(nil, reads, nil))
 	if err != nil {
@@ -42,22 +42,47 @@ func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []bac
 	renewals := slices.Repeat([]backends.Renewal{{Err: backends.ErrLost}}, len(entries))
 	var calls errgroup.Group
 	calls.SetLimit(maxBatch)
+	queues := map[string]queue{}
 	for i, answer := range reply.Txn().Responses {
-		for _, kv := range answer.GetResponseRange().Kvs {
-			if s := parseSlot(kv); s.Writer == d.id && s.ID == entries[i].ID {
-				calls.Go(func() error {
-					r := &renewals[i]
-					r.Err = d.etcd.retry(ctx, func() (err error) {
-						r.Deadline, err = d.extend(ctx, names[i], s, sent)
-						return err
-					})
-					return nil
-				})
-			}
+		found, r := answer.GetResponseRange().Kvs, &renewals[i]
+		if len(found) == 0 {
+			continue
 		}
+		s := parseSlot(found[0])
+		if s.Writer != d.id || s.ID != entries[i].ID {
+			continue
+		}
+		if r.Err = d.keepsItsGrant(ctx, at[i], s, queues); r.Err != nil {
+			continue
+		}
+		calls.Go(func() error {
+			r.Err = d.etcd.retry(ctx, func() (err error) {
+				r.Deadline, err = d.extend(ctx, at[i].name, s, sent)
+				return err
+			})
+			return nil
+		})
 	}
 	_ = calls.Wait() // failures are in renewals
 	return renewals
+}
+
+// keepsItsGrant fails with ErrLost for a holder that a restore has put back among
+// the waiters, since whoever adopts an entry ahead of it is granted the lock.
+// It reads a queue only if the entry does not hold in the copy that queues has.
+func (d *driver) keepsItsGrant(ctx context.Context, at location, s slot, queues map[string]queue) error {
+	holds := func() bool { return queues[at.dir].holders().index(s.path) >= 0 }
+	if !d.ledger.mayWaitAgain(at.name) || holds() {
+		return nil
+	}
+	reply, err := d.etcd.do(ctx, clientv3.OpGet(at.dir, clientv3.WithPrefix()))
+	if err != nil {
+		return err
+	}
+	if queues[at.dir] = parseQueue(at.dir, reply.Get().Kvs); !holds() {
+		return backends.ErrLost
+	}
+	return nil
 }
 
 // extend keeps the entry's lease alive, or moves the entry off one that is retired.
