@@ -12,4 +12,4 @@ spec:
   interval: 10m
   timeout: 5m
   wait: true # for the grant
-  prune: true # so that removing the claim from Git releases the lock
+  prune: true # so that removing this Kustomization from Git releases the lock

@@ -1,4 +1,4 @@
-# Held for as long as it is in Git.
+# Held for as long as its Kustomization, ../sync.yaml, is in Git.
 apiVersion: dlock.io/v1alpha1
 kind: DistributedLock
 metadata:
