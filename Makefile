@@ -1,6 +1,7 @@
 # The operator's image. None is published: name one that your cluster can get.
 IMG ?= dlock:dev
-ARCH := $(shell go env GOARCH)
+# Other tools export an ARCH too, so only these two count from the environment.
+ARCH := $(or $(filter amd64 arm64,$(ARCH)),$(shell go env GOARCH))
 DIST := dist
 # Flags for go test, or for the program that a target runs.
 ARGS :=
