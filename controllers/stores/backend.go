@@ -2,6 +2,7 @@ package stores
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -57,6 +58,13 @@ func defaultBackend() *v1alpha1.LockBackend {
 
 func (p *Pool) report(ctx context.Context, c client.Client, seen *v1alpha1.LockBackend, u usage) error {
 	backend := seen.DeepCopy()
+	// The view may show as waiting a claim that was granted just before the deletion.
+	if backend.DeletionTimestamp != nil && controllerutil.ContainsFinalizer(backend, v1alpha1.Finalizer) && u.holders == 0 && u.live > 0 {
+		var err error
+		if u.holders, err = liveHolders(ctx, c, backend.Name); err != nil {
+			return err
+		}
+	}
 	var edited bool
 	switch {
 	case backend.DeletionTimestamp == nil && u.inUse():
@@ -79,6 +87,19 @@ func (p *Pool) report(ctx context.Context, c client.Client, seen *v1alpha1.LockB
 		return nil
 	}
 	return c.Status().Update(ctx, backend)
+}
+
+func liveHolders(ctx context.Context, c client.Client, backend string) (holders int, err error) {
+	var claims v1alpha1.DistributedLockList
+	if err := c.List(ctx, &claims, client.MatchingFields{"spec.backend": backend}); err != nil {
+		return 0, fmt.Errorf("listing the claims on backend %s: %w", backend, err)
+	}
+	for i := range claims.Items {
+		if claims.Items[i].Phase().Holding() {
+			holders++
+		}
+	}
+	return holders, nil
 }
 
 func describe(backend *v1alpha1.LockBackend, state State) {
