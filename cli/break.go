@@ -151,7 +151,12 @@ func noHolder(waiters []*v1alpha1.DistributedLock) error {
 func awaitEnd(cmd *cobra.Command, api *kube.API, c *v1alpha1.DistributedLock) error {
 	ctx, cancel := context.WithCancelCause(cmd.Context())
 	defer cancel(nil)
-	absent := time.AfterFunc(kube.Takeover, func() { cancel(kube.NoOperator("none has acted on the break, which stays on claim " + c.Name)) })
+	silence := kube.NoOperator("none has acted on the break, which stays on claim " + c.Name)
+	if c.Gated() {
+		silence = fmt.Errorf("the break stays on claim %s, but is not done: no operator leads, or it cannot delete pod %s, "+
+			"as when an admission webhook is down; see the operator's log", c.Name, c.PodName())
+	}
+	absent := time.AfterFunc(kube.Takeover, func() { cancel(silence) })
 	defer absent.Stop()
 	slow := time.AfterFunc(2*time.Second, func() { warnOfNoOperator(cmd, api) })
 	defer slow.Stop()

@@ -52,16 +52,22 @@ func TestOnlyAnImagePullExcusesAPodWithNoSandbox(t *testing.T) {
 	}
 }
 
+func onlyNamespace(name string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: name}}
+}
+
+func podDeletions() admissionv1.RuleWithOperations {
+	rule := admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}}
+	return admissionv1.RuleWithOperations{Rule: rule, Operations: []admissionv1.OperationType{admissionv1.Delete}}
+}
+
 // protect has an admission policy refuse to delete the pods of pod's namespace.
 func (s podScene) protect(pod *corev1.Pod) {
 	s.T.Helper()
-	rule := admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}}
 	s.Create(&admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Spec: admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: &admissionv1.MatchResources{
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: s.Namespace}},
-			ResourceRules: []admissionv1.NamedRuleWithOperations{{
-				RuleWithOperations: admissionv1.RuleWithOperations{Rule: rule, Operations: []admissionv1.OperationType{admissionv1.Delete}},
-			}},
+			NamespaceSelector: onlyNamespace(s.Namespace),
+			ResourceRules:     []admissionv1.NamedRuleWithOperations{{RuleWithOperations: podDeletions()}},
 		},
 		Validations: []admissionv1.Validation{{Expression: "false", Message: "this pod is protected"}},
 	}})
@@ -143,6 +149,30 @@ func TestForcedBreakDeletesAPodThatIsYetToStartOnItsNodeAndWarns(t *testing.T) {
 	if !isTerminating(pod) {
 		t.Error("the key has moved on, and the pod was not deleted")
 	}
+}
+
+func TestForcedBreakWaitsWhileAWebhookForDeletionsIsDown(t *testing.T) {
+	t.Parallel()
+	s := shellIn(cluster, cluster.Scene(t))
+	pod := s.Pod("pod", rig.Asking("k"))
+	s.Run(pod, s.Node())
+	s.Claim("next", claimSpec{Key: "k"})
+	down := lockerScene{Scene: s.Scene}.proxy()
+	down.Cut()
+	policy := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}, Webhooks: []admissionv1.ValidatingWebhook{{
+		Name: "policy.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
+		ClientConfig:      admissionv1.WebhookClientConfig{URL: new("https://" + down.Address())},
+		NamespaceSelector: onlyNamespace(s.Namespace), Rules: []admissionv1.RuleWithOperations{podDeletions()},
+	}}}
+	s.Create(policy)
+	s.Eventually(func() error {
+		return mentions(fmt.Sprint(s.Client.Delete(t.Context(), pod, client.DryRunAll)), "failed calling webhook")
+	})
+
+	s.run(1, "or it cannot delete pod pod", "break", "k", "--force", "--reason=it hangs")
+	s.Await("next", v1alpha1.Waiting)
+	s.Delete(policy)
+	s.Await("next", v1alpha1.Held)
 }
 
 func TestAPodThatIsDeletedAfterAllNeedsNoForce(t *testing.T) {
