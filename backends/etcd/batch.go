@@ -25,7 +25,7 @@ type batcher struct {
 }
 
 func newBatcher(etcd *cluster, offsetPath string) *batcher {
-	b := &batcher{etcd: etcd, offsetPath: offsetPath, requests: make(chan *request)}
+	b := &batcher{etcd: etcd, offsetPath: offsetPath, requests: make(chan *request, maxBatch)}
 	etcd.spawn(b.run)
 	return b
 }
@@ -42,6 +42,8 @@ func (b *batcher) apply(ctx context.Context, c change) (outcome, error) {
 	select {
 	case <-r.done:
 		return r.outcome, r.err
+	case <-b.etcd.life.Done():
+		return outcome{}, errClosed
 	case <-ctx.Done():
 		return outcome{}, unanswered(ctx.Err())
 	}

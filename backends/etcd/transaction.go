@@ -45,6 +45,8 @@ func transaction(batch []*request, offsetPath string) *pb.TxnRequest {
 		if r.dir != "" && queueAt[r.dir] == 0 {
 			queueAt[r.dir] = len(txn.Success)
 			read(&pb.RangeRequest{Key: []byte(r.dir), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(r.dir)), CountOnly: !r.crowded})
+		} else if r.dir != "" { // two entries make a crowd
+			txn.Success[queueAt[r.dir]].GetRequestRange().CountOnly = false
 		}
 		r.queueAt = queueAt[r.dir]
 	}

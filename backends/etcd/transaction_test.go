@@ -41,3 +41,17 @@ func TestACompactionBetweenTheCountAndTheReadFailsNoAcquire(t *testing.T) {
 	s.must(servers.ErrorOf(s.server.Client().Compact(s.ctx, later.Header.Revision)))
 	s.must(acquiring.Wait())
 }
+
+func TestAQueueIsReadAndNotCountedIfABatchJoinsItTwice(t *testing.T) {
+	t.Parallel()
+	join := func(dir, id string) *request {
+		return &request{change: change{path: dir + id, put: &pb.PutRequest{}, dir: dir}}
+	}
+	batch := []*request{join("orders/", "ada"), join("cache/", "bo"), join("orders/", "cy")}
+	txn := transaction(batch, "offset")
+	for i, want := range []bool{false, true, false} {
+		if read := txn.Success[batch[i].queueAt].GetRequestRange(); read.CountOnly != want || string(read.Key) != batch[i].dir {
+			t.Errorf("%s is followed by %v, want CountOnly = %t", batch[i].path, read, want)
+		}
+	}
+}
