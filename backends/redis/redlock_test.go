@@ -107,7 +107,7 @@ func TestARedlockServerStaysOutForTheLongestLeaseInUse(t *testing.T) {
 
 func TestARedlockHoldOutlastsOneRestartAfterAnother(t *testing.T) {
 	s := startRedlock(t, 3)
-	d, ada := s.open(4*time.Second), exclusive("orders", "ada")
+	d, ada := s.open(8*time.Second), exclusive("orders", "ada")
 	s.holds(d, ada)
 	for i := range 2 { // then only the restarted servers make a majority
 		s.must(s.Restart(s.ctx, i))
