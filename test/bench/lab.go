@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -62,9 +64,18 @@ func startStore(ctx context.Context, kind string) (servers.Store, v1alpha1.LockB
 		return store, rig.RedisSpec(store.Addresses()...)
 	case "zookeeper":
 		store := must(servers.StartZooKeeper(ctx, servers.ZooKeeperOptions{Fsync: true}))
+		warmUp(ctx, store)
 		return store, rig.ZooKeeperSpec(store.Addresses()...)
 	}
 	panic("there is no backend " + kind)
+}
+
+// warmUp lets a new JVM do its compiling, as one in service has, on the peer's traffic.
+func warmUp(ctx context.Context, store *servers.ZooKeeper) {
+	ctx, disconnect := context.WithCancel(ctx)
+	defer disconnect()
+	peer := zookeeperLock(store)(ctx)
+	rate(8, 15*time.Second, func(worker int) { peer(fmt.Sprint("warm-", worker%4))() })
 }
 
 // metric adds up an operator's series of one name, or those with a label of this value.
