@@ -32,7 +32,7 @@ func (d *driver) Acquire(ctx context.Context, e backends.Entry, floor int64) (ba
 	if err != nil {
 		return backends.Result{}, err
 	}
-	d.ledger.decided(at.name, a.waitedVia)
+	d.ledger.decided(at.name, a.result)
 	return a.result, nil
 }
 
@@ -40,10 +40,9 @@ func (d *driver) Acquire(ctx context.Context, e backends.Entry, floor int64) (ba
 type acquisition struct {
 	*driver
 	location
-	entry     backends.Entry
-	floor     int64
-	result    backends.Result
-	waitedVia *connection // nil for a grant
+	entry  backends.Entry
+	floor  int64
+	result backends.Result
 }
 
 // step writes the entry once. If that does not settle the result, it has learnt
@@ -81,7 +80,7 @@ func (a *acquisition) step(ctx context.Context) (done bool, err error) {
 		case place < 0:
 			return false, cmp.Or(err, errRewritten)
 		case place >= len(q.holders()):
-			a.result.Ahead, a.waitedVia = q.ahead(place, a.entry.Key), out.via
+			a.result.Ahead = q.ahead(place, a.entry.Key)
 			a.ledger.wrote(a.name, write{path: last.path, revision: out.revision, waiting: true, answered: time.Now()})
 			return true, nil
 		}

@@ -191,6 +191,7 @@ func TestAHolderThatARestorePutsBackAmongTheWaitersIsLost(t *testing.T) {
 		s.must(other.Release(s.ctx, revived))
 		s.must(d.Wait(s.ctx, demoted))
 		s.holds(d, demoted)
+		s.must(errors.Join(s.renew(d, rightful), s.renew(d, demoted)))
 
 		s.must(s.server.Restore(s.ctx, snapshot))
 

@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -9,6 +8,8 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/dlock-io/dlock/backends"
 )
 
 // entriesPerSharedLease is bounded because each put makes etcd check the
@@ -41,8 +42,8 @@ type tenant struct {
 	wanted time.Time // when it was last acquired or renewed
 	last   write
 
-	granted   bool
-	waitedVia *connection // through which it was last found waiting, if ever
+	promoted     bool        // it holds, and was in the store before its grant
+	confirmedVia *connection // through which a renewal last saw it among the holders
 }
 
 // write is what Acquire last learnt of an entry.
@@ -204,19 +205,28 @@ func (l *ledger) wrote(name string, w write) {
 	}
 }
 
-// decided notes Acquire's answer: a grant, or else a wait that was seen through waitedVia.
-func (l *ledger) decided(name string, waitedVia *connection) {
+// decided notes Acquire's answer.
+func (l *ledger) decided(name string, result backends.Result) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if t := l.tenants[name]; t != nil {
-		t.granted, t.waitedVia = waitedVia == nil, cmp.Or(waitedVia, t.waitedVia)
+		t.promoted, t.confirmedVia = result.Granted() && result.Adopted, nil
 	}
 }
 
-// mayWaitAgain reports that etcd may be back at a snapshot in which a holder still waits.
-func (l *ledger) mayWaitAgain(name string) bool {
+// unconfirmed reports that, for all that via has shown, etcd may be back at a
+// snapshot in which the holder still waits.
+func (l *ledger) unconfirmed(name string, via *connection) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.tenants[name]
-	return t != nil && t.granted && t.waitedVia != nil && t.waitedVia.dropped()
+	return t != nil && t.promoted && t.confirmedVia != via
+}
+
+func (l *ledger) confirm(name string, via *connection) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.tenants[name]; t != nil {
+		t.confirmedVia = via
+	}
 }

@@ -14,14 +14,14 @@ import (
 	"github.com/dlock-io/dlock/backends"
 )
 
-// readsPerTxn stays within etcd's 128 operations to a transaction.
-const readsPerTxn = 100
+// renewalsPerTxn, with up to two reads each, stay within etcd's 128 operations to a transaction.
+const renewalsPerTxn = 64
 
 // Renew implements backends.Driver. It reads the entries, since a lease can
 // outlive its key, and writes only those that need another lease.
 func (d *driver) Renew(ctx context.Context, entries []backends.Entry) []backends.Renewal {
 	renewals := make([]backends.Renewal, 0, len(entries))
-	for chunk := range slices.Chunk(entries, readsPerTxn) {
+	for chunk := range slices.Chunk(entries, renewalsPerTxn) {
 		renewals = append(renewals, d.renewChunk(ctx, chunk)...)
 	}
 	return renewals
@@ -29,12 +29,15 @@ func (d *driver) Renew(ctx context.Context, entries []backends.Entry) []backends
 
 func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []backends.Renewal {
 	sent := time.Now()
-	at, reads := make([]location, len(entries)), make([]clientv3.Op, len(entries))
+	at := make([]location, len(entries))
 	for i, e := range entries {
 		at[i], _ = d.locate(e) // what cannot be acquired is not found
-		reads[i] = clientv3.OpGet(d.ledger.lastWrite(at[i].name).path)
 	}
-	reply, err := d.etcd.do(ctx, clientv3.OpTxn(nil, reads, nil))
+	var slots []slot
+	err := d.etcd.ask(ctx, func(ctx context.Context, conn *connection) (err error) {
+		slots, err = d.find(ctx, conn, at)
+		return err
+	})
 	if err != nil {
 		return slices.Repeat([]backends.Renewal{{Err: err}}, len(entries))
 	}
@@ -42,20 +45,12 @@ func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []bac
 	renewals := slices.Repeat([]backends.Renewal{{Err: backends.ErrLost}}, len(entries))
 	var calls errgroup.Group
 	calls.SetLimit(maxBatch)
-	queues := map[string]queue{}
-	for i, answer := range reply.Txn().Responses {
-		found, r := answer.GetResponseRange().Kvs, &renewals[i]
-		if len(found) == 0 {
-			continue
-		}
-		s := parseSlot(found[0])
+	for i, s := range slots {
 		if s.Writer != d.id || s.ID != entries[i].ID {
 			continue
 		}
-		if r.Err = d.keepsItsGrant(ctx, at[i], s, queues); r.Err != nil {
-			continue
-		}
 		calls.Go(func() error {
+			r := &renewals[i]
 			r.Err = d.etcd.retry(ctx, func() (err error) {
 				r.Deadline, err = d.extend(ctx, at[i].name, s, sent)
 				return err
@@ -67,22 +62,39 @@ func (d *driver) renewChunk(ctx context.Context, entries []backends.Entry) []bac
 	return renewals
 }
 
-// keepsItsGrant fails with ErrLost for a holder that a restore has put back among
-// the waiters, since whoever adopts an entry ahead of it is granted the lock.
-// It reads a queue only if the entry does not hold in the copy that queues has.
-func (d *driver) keepsItsGrant(ctx context.Context, at location, s slot, queues map[string]queue) error {
-	holds := func() bool { return queues[at.dir].holders().index(s.path) >= 0 }
-	if !d.ledger.mayWaitAgain(at.name) || holds() {
-		return nil
+// find reads each entry's slot, in one transaction. The slot is empty if the
+// entry is gone, or is a holder that a restore has put back among the waiters:
+// whoever adopts an entry ahead of that one is granted the lock.
+func (d *driver) find(ctx context.Context, conn *connection, entries []location) ([]slot, error) {
+	reads, unconfirmed, queueAt := make([]clientv3.Op, len(entries)), make([]bool, len(entries)), map[string]int{}
+	for i, at := range entries {
+		reads[i], unconfirmed[i] = clientv3.OpGet(d.ledger.lastWrite(at.name).path), d.ledger.unconfirmed(at.name, conn)
+		if unconfirmed[i] && queueAt[at.dir] == 0 {
+			queueAt[at.dir] = len(reads)
+			reads = append(reads, clientv3.OpGet(at.dir, clientv3.WithPrefix()))
+		}
 	}
-	reply, err := d.etcd.do(ctx, clientv3.OpGet(at.dir, clientv3.WithPrefix()))
+	reply, err := conn.kv.Txn(ctx).Then(reads...).Commit()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if queues[at.dir] = parseQueue(at.dir, reply.Get().Kvs); !holds() {
-		return backends.ErrLost
+
+	holders := map[string]queue{}
+	for dir, i := range queueAt {
+		holders[dir] = parseQueue(dir, reply.Responses[i].GetResponseRange().Kvs).holders()
 	}
-	return nil
+	slots := make([]slot, len(entries))
+	for i, at := range entries {
+		for _, kv := range reply.Responses[i].GetResponseRange().Kvs {
+			if !unconfirmed[i] {
+				slots[i] = parseSlot(kv)
+			} else if place := holders[at.dir].index(string(kv.Key)); place >= 0 {
+				slots[i] = holders[at.dir][place]
+				d.ledger.confirm(at.name, conn)
+			}
+		}
+	}
+	return slots, nil
 }
 
 // extend keeps the entry's lease alive, or moves the entry off one that is retired.
