@@ -38,7 +38,7 @@ func (s *session) keepHouse() {
 
 // catchUp removes first, so that no holder yields to a node that is about to go.
 func (s *session) catchUp() error {
-	if err := s.removeRevived(); err != nil {
+	if err := except(s.removeRevived(), zk.ErrNoAuth); err != nil {
 		return err
 	}
 	s.mu.Lock()
