@@ -132,6 +132,7 @@ func TestWorkloadIsCheckedWhenApplied(t *testing.T) {
 	}
 	s.refused(s.try(cronJobWith(nil, func(job *batchv1.JobTemplateSpec) { job.Annotations = rig.Asking("k") })),
 		"move it to spec.jobTemplate.spec.template.metadata.annotations")
+	s.refused(s.try(cronJobWith(nil, func(job *batchv1.JobTemplateSpec) { job.Labels = rig.Asking("k") })), "among the pod's annotations")
 	s.refused(s.try(cronJobWith(rig.Asking("k", "tokens", "k=1"))), "only dlock writes dlock.io/tokens")
 	s.refused(s.try(cronJobWith(rig.Asking("k"), func(job *batchv1.JobTemplateSpec) { job.Spec.Template.Spec.NodeName = "node" })), "use a nodeSelector")
 
