@@ -58,7 +58,8 @@ func TestASessionThatOutlivesARestore(t *testing.T) {
 	seen := s.write(s.client())
 	s.must(s.store.Restore(s.ctx))
 	// A client that has seen a later zxid is refused. In an ensemble, the election raises it.
-	for conn := s.client(); s.write(conn) < seen; {
+	for conn, zxid := s.client(), int64(0); zxid < seen; {
+		zxid = s.write(conn)
 	}
 	proxy.Heal()
 	for _, step := range after {
