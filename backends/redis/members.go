@@ -36,8 +36,14 @@ func (d *driver) admit(ctx context.Context) ([]answer, error) {
 	case <-ctx.Done():
 		return nil, d.explain(ctx.Err())
 	}
-	mark := func(args ...any) []answer { return d.ask(ctx, memberScript.on("", d.names.member()).with(args...))[0] }
-	answers := mark()
+	mark := func(args ...any) ([]answer, error) {
+		answers := d.ask(ctx, memberScript.on("", d.names.member()).with(args...))[0]
+		return answers, d.independent(answers) // in every round, since one of the two may be late in another
+	}
+	answers, err := mark()
+	if err != nil {
+		return nil, err
+	}
 
 	var horizon time.Duration
 	founding, anyBlank := true, false
@@ -51,16 +57,13 @@ func (d *driver) admit(ctx context.Context) ([]answer, error) {
 		founding = founding && (m.blank || m.out > 0) && m.horizon <= 0
 	}
 
-	if err := d.independent(answers); err != nil {
-		return nil, err
-	}
 	switch {
 	case founding:
-		answers = mark(0, 0, true)
+		answers, err = mark(0, 0, true)
 	case anyBlank:
-		answers = mark(max(horizon, d.config.Lease).Milliseconds(), horizon.Milliseconds(), false)
+		answers, err = mark(max(horizon, d.config.Lease).Milliseconds(), horizon.Milliseconds(), false)
 	}
-	if err := d.independent(answers); err != nil { // one of the two may have been late the first time
+	if err != nil {
 		return nil, err
 	}
 	for i, a := range answers {
