@@ -32,13 +32,15 @@ type workload struct {
 func (a *admitter) validateWorkload(_ context.Context, r review[workload]) (verdict, error) {
 	spec := &r.object.Spec
 	template, path := &spec.Template, "spec.template"
-	misplaced, outer := changed(nil, r.object.Metadata.Annotations), []metav1.ObjectMeta{r.object.Metadata}
+	outer := []metav1.ObjectMeta{r.object.Metadata}
 	if job := spec.JobTemplate; job != nil {
 		template, path = &job.Spec.Template, "spec.jobTemplate.spec.template"
-		misplaced, outer = append(misplaced, changed(nil, job.Annotations)...), append(outer, job.ObjectMeta)
+		outer = append(outer, job.ObjectMeta)
 	}
-	if len(misplaced) > 0 {
-		return verdict{}, fmt.Errorf("%s locks nothing on the %s itself: move it to %s.metadata.annotations", misplaced[0], r.object.Kind, path)
+	for _, place := range outer {
+		if misplaced := changed(nil, place.Annotations); len(misplaced) > 0 {
+			return verdict{}, fmt.Errorf("%s locks nothing on the %s itself: move it to %s.metadata.annotations", misplaced[0], r.object.Kind, path)
+		}
 	}
 	if err := refuseNearMiss(append(outer, template.ObjectMeta)...); err != nil {
 		return verdict{}, err
